@@ -1,0 +1,113 @@
+//! The crate's one error type.
+
+use bytesize::ByteSize;
+use std::path::PathBuf;
+
+/// The result of a gpir operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Everything that can go wrong. Each message names its cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file could not be read or written.
+    #[error("cannot {action} {path:?}: {cause}")]
+    #[non_exhaustive]
+    File {
+        /// What was tried.
+        action: &'static str,
+        /// The file.
+        path: PathBuf,
+        /// The operating system's answer.
+        cause: std::io::Error,
+    },
+    /// The input cannot be made into a database.
+    #[error("{0}")]
+    Input(String),
+    /// A file is not a whole, unaltered database.
+    #[error("{path:?} {problem}")]
+    #[non_exhaustive]
+    Database {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// An option or a call is outside the stated limits.
+    #[error("{0}")]
+    Usage(String),
+    /// A message does not follow the wire format.
+    #[error("malformed {message}: {problem}")]
+    #[non_exhaustive]
+    Malformed {
+        /// The kind of message.
+        message: &'static str,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The message was made for another version or layout of the database.
+    #[error("the message was made for another version of the database; fetch the layout again")]
+    StaleLayout,
+    /// The server does not hold the keys that the query names.
+    #[error("the server does not hold the keys that this query names; upload them")]
+    UnknownKeys,
+    /// The database has no record with the index that was asked for.
+    #[error("the index is out of range: the database has {records} record(s), numbered from 0")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// How many records there are.
+        records: u64,
+    },
+    /// A reply decrypted to something that the server's database does not hold.
+    #[error(
+        "the reply failed its checksum (wrong keys, damage or a server fault); \
+         this client has discarded its secret"
+    )]
+    Checksum,
+    /// The client was used after a failed checksum.
+    #[error("this client discarded its secret after a failed checksum; make a new client")]
+    SecretDiscarded,
+    /// The operating system gave no randomness.
+    #[error("the operating system gave no randomness: {0}")]
+    Randomness(String),
+    /// A backend cannot run on this machine.
+    #[error("the {backend} backend is unavailable: {reason}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// The backend's name.
+        backend: &'static str,
+        /// What is missing, and what to install.
+        reason: String,
+    },
+    /// The database and batch need more memory than the device has.
+    #[error(
+        "this database with batch {batch} needs {} ({needed} bytes) but {device} has {} \
+         ({free} bytes) free; use a smaller batch or database",
+        ByteSize(*needed), ByteSize(*free)
+    )]
+    #[non_exhaustive]
+    DoesNotFit {
+        /// The device's name.
+        device: String,
+        /// The largest batch that was asked for.
+        batch: usize,
+        /// Bytes needed.
+        needed: u64,
+        /// Bytes free.
+        free: u64,
+    },
+    /// The device or its driver failed.
+    #[error("device fault: {0}")]
+    Device(String),
+}
+
+#[cfg(feature = "server")]
+impl Error {
+    /// An adapter for `map_err` that names the file and what was tried on it.
+    pub(crate) fn file(
+        action: &'static str,
+        path: &std::path::Path,
+    ) -> impl Fn(std::io::Error) -> Self {
+        move |cause| Self::File { action, path: path.to_owned(), cause }
+    }
+}

@@ -1,0 +1,133 @@
+//! Arithmetic modulo one prime. Residues enter and leave in [0, q).
+
+use super::{LIMBS, N};
+
+/// The four factors of Q. Each is 1 modulo 2N, and 45q < 2^32.
+pub const PRIMES: [Prime; LIMBS] =
+    [Prime::new(94904321), Prime::new(94887937), Prime::new(94863361), Prime::new(94789633)];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Prime {
+    pub q: u32,
+    /// floor(2^64 / q).
+    barrett: u64,
+}
+
+/// A public constant with its Shoup quotient, floor(value · 2^32 / q).
+#[derive(Clone, Copy, Debug)]
+pub struct Shoup {
+    pub value: u32,
+    pub quotient: u32,
+}
+
+impl Prime {
+    const fn new(q: u32) -> Self {
+        Self { q, barrett: u64::MAX / q as u64 }
+    }
+
+    /// From [-q, q), in two's complement, to [0, q).
+    const fn lift(self, x: u32) -> u32 {
+        x.wrapping_add(self.q & (x as i32 >> 31) as u32)
+    }
+
+    /// A signed value of magnitude below q.
+    pub const fn signed(self, x: i32) -> u32 {
+        self.lift(x as u32)
+    }
+
+    pub const fn add(self, x: u32, y: u32) -> u32 {
+        self.lift((x + y).wrapping_sub(self.q))
+    }
+
+    pub const fn sub(self, x: u32, y: u32) -> u32 {
+        self.lift(x.wrapping_sub(y))
+    }
+
+    pub const fn mul(self, x: u32, y: u32) -> u32 {
+        self.reduce(x as u64 * y as u64)
+    }
+
+    pub const fn reduce(self, x: u64) -> u32 {
+        // The quotient is at most one short, which leaves [0, 2q).
+        let quotient = ((x as u128 * self.barrett as u128) >> 64) as u64;
+        self.lift(((x - quotient * self.q as u64) as u32).wrapping_sub(self.q))
+    }
+
+    pub const fn reduce_wide(self, x: u128) -> u32 {
+        let high = self.reduce((x >> 64) as u64) as u64;
+        let middle = self.reduce(high << 32 | (x >> 32) as u32 as u64) as u64;
+        self.reduce(middle << 32 | x as u32 as u64)
+    }
+
+    pub const fn shoup(self, value: u32) -> Shoup {
+        Shoup { value, quotient: (((value as u64) << 32) / self.q as u64) as u32 }
+    }
+
+    /// Any u32 times a constant, in [0, 2q): the quotient is at most one short.
+    pub const fn mul_lazy(self, x: u32, w: Shoup) -> u32 {
+        let quotient = ((x as u64 * w.quotient as u64) >> 32) as u32;
+        x.wrapping_mul(w.value).wrapping_sub(quotient.wrapping_mul(self.q))
+    }
+
+    /// Any u32 times a constant.
+    pub const fn mul_shoup(self, x: u32, w: Shoup) -> u32 {
+        self.lift(self.mul_lazy(x, w).wrapping_sub(self.q))
+    }
+
+    /// The exponent is public: the time taken depends on it.
+    pub const fn pow(self, mut base: u32, mut exponent: u32) -> u32 {
+        let mut power = 1;
+        while exponent != 0 {
+            if exponent & 1 == 1 {
+                power = self.mul(power, base);
+            }
+            base = self.mul(base, base);
+            exponent >>= 1;
+        }
+        power
+    }
+
+    pub const fn invert(self, x: u32) -> u32 {
+        self.pow(x, self.q - 2)
+    }
+
+    /// ψ, the root of X^N + 1 that the NTT uses: g^((q - 1) / 2N) for the least non-residue g.
+    pub const fn root(self) -> u32 {
+        let mut g = 2;
+        while self.pow(g, self.q / 2) == 1 {
+            g += 1;
+        }
+        self.pow(g, self.q / (2 * N as u32))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::math::seeded(2000))]
+
+        #[test]
+        fn reductions_agree_with_the_remainder(x: u128, limb in 0..LIMBS) {
+            let prime = PRIMES[limb];
+            let q = u128::from(prime.q);
+            prop_assert_eq!(u128::from(prime.reduce_wide(x)), x % q);
+            prop_assert_eq!(u128::from(prime.reduce(x as u64)), u128::from(x as u64) % q);
+            let (any, w) = (x as u32, prime.reduce((x >> 64) as u64));
+            let product = u128::from(any) * u128::from(w) % q;
+            prop_assert_eq!(u128::from(prime.mul_shoup(any, prime.shoup(w))), product);
+        }
+    }
+
+    #[test]
+    fn extremes_wrap_around() {
+        for prime in PRIMES {
+            let top = prime.q - 1;
+            assert_eq!([prime.add(top, 1), prime.sub(0, 1), prime.mul(top, top)], [0, top, 1]);
+            assert_eq!(u64::from(prime.reduce(u64::MAX)), u64::MAX % u64::from(prime.q));
+            assert_eq!(prime.pow(prime.root(), N as u32), top);
+        }
+    }
+}
