@@ -1,0 +1,217 @@
+//! The reference backend: each step in its plainest form.
+
+use crate::Result;
+use crate::math::{LIMBS, N, Ntt, Poly, RESIDUE_BITS, bits};
+use crate::protocol::backend::{Backend, Device, Output, Phases, Plaintexts, Step, input};
+use crate::protocol::plan::{Plan, RowSelKernel};
+use crate::protocol::profile::Profile;
+use crate::protocol::shape::{Level, Round, Shape};
+use crate::protocol::wire;
+use crate::rlwe::ciphertext::Ciphertext;
+use crate::rlwe::mask::{self, Purpose};
+use crate::rlwe::{PLAIN_BITS, PLAINTEXT_BYTES, SQUARE_KEY, substitution_power};
+use rayon::prelude::*;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+pub struct CpuDevice;
+
+impl Device for CpuDevice {
+    fn name(&self) -> String {
+        format!("CPU, {} thread(s)", rayon::current_num_threads())
+    }
+
+    fn profile(&self) -> Profile {
+        Profile { batch: 4, ..Profile::derive("CPU", 0, rayon::current_num_threads(), 0) }
+    }
+
+    fn gemm(&self) -> RowSelKernel {
+        RowSelKernel::PMajor
+    }
+
+    fn bytes_needed(&self, plan: &Plan) -> Result<u64> {
+        Ok(plan.resident_bytes())
+    }
+
+    fn bytes_free(&self) -> Result<Option<u64>> {
+        Ok(super::host_bytes_free())
+    }
+
+    fn start(self: Box<Self>, plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>> {
+        let load_lane = |lane| {
+            let mut bytes = vec![0; plan.shape.rows * PLAINTEXT_BYTES];
+            plaintexts(lane..lane + 1, &mut bytes);
+            bytes.par_chunks_exact(PLAINTEXT_BYTES).map(load_plaintext).collect()
+        };
+        Ok(Box::new(Cpu {
+            shape: plan.shape,
+            table: (0..plan.shape.lanes()).into_par_iter().map(load_lane).collect(),
+            keys: vec![Vec::new(); plan.key_slots],
+            programs: vec![Vec::new(); plan.max_batch + 1],
+            queries: (0..plan.max_batch).map(|_| Query::default()).collect(),
+            done: VecDeque::new(),
+        }))
+    }
+}
+
+/// Each field is a coefficient in two's complement, which centres the plaintext on zero.
+fn load_plaintext(bytes: &[u8]) -> Poly<Ntt> {
+    let signed = |field| ((field as i32) << (32 - PLAIN_BITS)) >> (32 - PLAIN_BITS);
+    Poly::from_signed(&bits::unpack(bytes, PLAIN_BITS).map(signed).collect::<Vec<_>>()).into_ntt()
+}
+
+struct Cpu {
+    shape: Shape,
+    /// By lane, then by row.
+    table: Vec<Vec<Poly<Ntt>>>,
+    keys: Vec<Vec<Ciphertext>>,
+    /// By batch size.
+    programs: Vec<Vec<Step>>,
+    queries: Vec<Query>,
+    done: VecDeque<Output>,
+}
+
+#[derive(Default)]
+struct Query {
+    slots: Vec<Ciphertext>,
+    selectors: Vec<Ciphertext>,
+    lanes: Vec<Ciphertext>,
+    reply: Vec<u8>,
+}
+
+impl Query {
+    fn unpack_query(&mut self, shape: &Shape, words: &[u32]) {
+        let seed = bytemuck::cast_slice(&words[input::SEED..input::BODY]).try_into();
+        let sent = bits::unpack(bytemuck::cast_slice(&words[input::BODY..]), RESIDUE_BITS);
+        let mut b = vec![0; LIMBS * N];
+        b.iter_mut().step_by(1 << shape.traces()).zip(sent).for_each(|(x, sent)| *x = sent as u32);
+        let a = mask::expand(seed.expect("a seed has eight words"), Purpose::Query);
+        self.slots = vec![Ciphertext { a, b: Poly::from_residues(b).into_ntt() }];
+    }
+
+    fn expand_level(&mut self, shape: &Shape, level: Level, keys: &[Ciphertext]) {
+        let gadget = shape.preset.expand_gadget();
+        let key = &keys[level.index * gadget.digits..];
+        let shift = Poly::inverse_monomial(1 << level.index);
+        let split = |node: &mut Ciphertext| {
+            let image = node.substitute(substitution_power(level.index), gadget, key);
+            let mut odd = node.clone();
+            *node += &image;
+            odd -= &image;
+            odd.a *= &shift;
+            odd.b *= &shift;
+            odd
+        };
+        let odd: Vec<_> = self.slots[..level.nodes].par_iter_mut().map(split).collect();
+        if level.stride != 0 {
+            self.slots.extend(odd);
+        }
+    }
+
+    fn complete_selectors(&mut self, shape: &Shape, keys: &[Ciphertext]) {
+        let gadget = shape.preset.expand_gadget();
+        let key = &keys[SQUARE_KEY * gadget.digits..];
+        let rounds = self.slots[shape.rows..].par_chunks(shape.preset.fold_gadget().digits);
+        let complete = |b_rows: &[Ciphertext]| {
+            let a_rows = b_rows.iter().map(|row| row.times_negated_secret(gadget, key));
+            a_rows.chain(b_rows.iter().cloned()).collect::<Vec<_>>()
+        };
+        self.selectors = rounds.flat_map_iter(complete).collect();
+    }
+
+    fn row_select(&mut self, table: &[Vec<Poly<Ntt>>]) {
+        let select = |lane: &Vec<Poly<Ntt>>| {
+            let mut sum = Ciphertext::zero();
+            self.slots
+                .iter()
+                .zip(lane)
+                .for_each(|(slot, plaintext)| sum.add_product(slot, plaintext));
+            sum
+        };
+        table.par_iter().map(select).collect_into_vec(&mut self.lanes);
+    }
+
+    fn fold_round(&mut self, shape: &Shape, round: Round) {
+        let gadget = shape.preset.fold_gadget();
+        let (a_rows, b_rows) =
+            self.selectors[round.index * 2 * gadget.digits..].split_at(gadget.digits);
+        self.lanes.par_chunks_mut(shape.columns).for_each(|plane| {
+            let (left, right) = plane.split_at_mut(round.stride);
+            left.par_iter_mut().zip(&right[..round.pairs]).for_each(|(left, right)| {
+                let mut difference = right.clone();
+                difference -= left;
+                left.add_gadget_product(&difference.a, gadget, a_rows);
+                left.add_gadget_product(&difference.b, gadget, b_rows);
+            });
+        });
+    }
+
+    fn finish(&mut self, shape: &Shape) {
+        self.reply.clear();
+        for winner in self.lanes.iter().step_by(shape.columns) {
+            winner.switch_and_pack(&mut self.reply);
+        }
+    }
+}
+
+impl Backend for Cpu {
+    fn load_keys(&mut self, slot: usize, keys: &wire::Keys) -> Result<()> {
+        let digits = self.shape.preset.expand_gadget().digits;
+        let rows = keys.body.par_chunks_exact(bits::packed_bytes(LIMBS * N, RESIDUE_BITS));
+        let unpack_key = |(row, bytes)| Ciphertext {
+            a: mask::expand(&keys.seed, Purpose::Key { key: row / digits, digit: row % digits }),
+            b: Poly::from_residues(bits::unpack(bytes, RESIDUE_BITS).map(|x| x as u32).collect()),
+        };
+        self.keys[slot] = rows.enumerate().map(unpack_key).collect();
+        Ok(())
+    }
+
+    fn prepare(&mut self, batch: usize, steps: &[Step], _: &Profile) -> Result<()> {
+        self.programs[batch] = steps.to_vec();
+        Ok(())
+    }
+
+    fn submit(&mut self, batch: usize, words: &[u32]) -> Result<()> {
+        let (shape, queries) = (&self.shape, &mut self.queries[..batch]);
+        let mut times = [Duration::ZERO; 4];
+        for &step in &self.programs[batch] {
+            let start = Instant::now();
+            let inputs = words.par_chunks_exact(input::stride(shape));
+            queries.par_iter_mut().zip(inputs).for_each(|(query, words)| {
+                let keys = &self.keys[words[input::KEY_SLOT] as usize];
+                match step {
+                    Step::UnpackQuery => query.unpack_query(shape, words),
+                    Step::ExpandLevel(level, _) => query.expand_level(shape, level, keys),
+                    Step::CompleteSelectors(_) => query.complete_selectors(shape, keys),
+                    Step::RowSelect => query.row_select(&self.table),
+                    Step::FoldRound(round, _) => query.fold_round(shape, round),
+                    Step::Finish => query.finish(shape),
+                }
+            });
+            times[step.phase()] += start.elapsed();
+        }
+        let bodies = queries.iter().flat_map(|query| &query.reply).copied().collect();
+        self.done.push_back(Output { bodies, phases: Phases::from_array(times) });
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<Output> {
+        Ok(self.done.pop_front().expect("the driver collects only what it submitted"))
+    }
+
+    #[cfg(test)]
+    fn read(
+        &mut self,
+        array: crate::protocol::backend::Array,
+        query: usize,
+        index: usize,
+    ) -> Ciphertext {
+        use crate::protocol::backend::Array;
+        let query = &self.queries[query];
+        match array {
+            Array::Slots => query.slots[index].clone(),
+            Array::Selectors => query.selectors[index].clone(),
+            Array::Lanes => query.lanes[index].clone(),
+        }
+    }
+}

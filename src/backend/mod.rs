@@ -1,0 +1,144 @@
+//! The backends, and the choice among them.
+
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+#[cfg(test)]
+mod noise_tests;
+#[cfg(test)]
+mod suite;
+#[cfg(feature = "wgpu")]
+mod wgpu;
+
+use crate::protocol::backend::Device;
+use crate::{Error, Result};
+use std::fmt;
+
+/// A way of running the server's steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BackendKind {
+    /// NVIDIA GPUs from the A100 on.
+    Cuda,
+    /// Any Vulkan, Metal or DirectX 12 adapter.
+    Wgpu,
+    /// The plain reference.
+    Cpu,
+}
+
+impl BackendKind {
+    /// In order of preference.
+    const ALL: [Self; 3] = [Self::Cuda, Self::Wgpu, Self::Cpu];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Cuda => "cuda",
+            Self::Wgpu => "wgpu",
+            Self::Cpu => "cpu",
+        }
+    }
+
+    fn unavailable(self, reason: impl Into<String>) -> Error {
+        Error::Unavailable { backend: self.name(), reason: reason.into() }
+    }
+
+    /// This backend's devices, best first. There is at least one.
+    fn find(self) -> Result<Vec<Found>> {
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::Cuda => cuda::find(),
+            #[cfg(feature = "wgpu")]
+            Self::Wgpu => wgpu::find(),
+            Self::Cpu => Ok(vec![Found { device: Box::new(cpu::CpuDevice), hardware: false }]),
+            #[cfg(not(all(feature = "cuda", feature = "wgpu")))]
+            _ => {
+                Err(self
+                    .unavailable(format!("this build lacks it; rebuild with the `{self}` feature")))
+            }
+        }
+    }
+}
+
+impl fmt::Display for BackendKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+struct Found {
+    device: Box<dyn Device>,
+    /// False for the CPU, and for an adapter that runs on it.
+    hardware: bool,
+}
+
+/// A device that a server can run on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The backend that drives it.
+    pub backend: BackendKind,
+    /// The name that its driver gives.
+    pub name: String,
+    /// Whether it is a real GPU.
+    pub hardware: bool,
+    /// Its free memory, where it says.
+    pub free_bytes: Option<u64>,
+}
+
+impl Found {
+    fn info(&self, backend: BackendKind) -> Result<DeviceInfo> {
+        let (name, free_bytes) = (self.device.name(), self.device.bytes_free()?);
+        Ok(DeviceInfo { backend, name, hardware: self.hardware, free_bytes })
+    }
+}
+
+/// For each backend in order of preference, its devices or the reason why it has none.
+pub fn devices() -> Vec<(BackendKind, Result<Vec<DeviceInfo>>)> {
+    let describe = |kind: BackendKind| kind.find()?.iter().map(|found| found.info(kind)).collect();
+    BackendKind::ALL.map(|kind| (kind, describe(kind))).into()
+}
+
+/// The device that a server will use.
+pub struct Selection {
+    pub device: Box<dyn Device>,
+    pub info: DeviceInfo,
+    pub reason: String,
+}
+
+/// The first device of the named backend. With none named: CUDA, then a hardware wgpu adapter,
+/// then the CPU.
+pub fn select(named: Option<BackendKind>) -> Result<Selection> {
+    let selection = |kind, found: Found, reason| {
+        Ok(Selection { info: found.info(kind)?, device: found.device, reason })
+    };
+    if let Some(kind) = named {
+        return selection(kind, kind.find()?.swap_remove(0), "it was asked for".into());
+    }
+    let mut passed_over = Vec::new();
+    for kind in BackendKind::ALL {
+        match kind.find().map(|mut found| found.swap_remove(0)) {
+            Ok(found) if found.hardware || kind == BackendKind::Cpu => {
+                let reason = match kind {
+                    BackendKind::Cuda => "a CUDA device is present".into(),
+                    _ => passed_over.join("; "),
+                };
+                return selection(kind, found, reason);
+            }
+            Ok(found) => passed_over
+                .push(format!("{kind}: only a software adapter, {}", found.device.name())),
+            Err(Error::Unavailable { reason, .. }) => passed_over.push(format!("{kind}: {reason}")),
+            Err(error) => passed_over.push(format!("{kind}: {error}")),
+        }
+    }
+    unreachable!("the CPU is always there")
+}
+
+/// Memory that this process can still take, within its control group's limit.
+fn host_bytes_free() -> Option<u64> {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let limit = system
+        .cgroup_limits()
+        .map_or(u64::MAX, |group| group.total_memory.saturating_sub(group.rss));
+    sysinfo::IS_SUPPORTED_SYSTEM.then(|| system.available_memory().min(limit))
+}

@@ -1,0 +1,212 @@
+//! The suite that every backend passes: the reference's values after every step.
+
+use super::cpu::CpuDevice;
+use crate::protocol::backend::{Array, Backend, Device, Step};
+use crate::protocol::driver::{self, Driver};
+use crate::protocol::layout::{Layout, Packing};
+use crate::protocol::plan::{Plan, RowSelKernel, TreeKernels};
+use crate::protocol::profile::Profile;
+use crate::protocol::seal::PAYLOAD_BYTES;
+use crate::protocol::shape::Shape;
+use crate::protocol::wire;
+use crate::rlwe::sample::Sampler;
+use crate::{Client, Database, Format, Lookup, Preset};
+use std::io::Read;
+
+/// A database that fills a given shape, and a batch of lookups from different clients.
+pub struct Case {
+    pub database: Database,
+    pub layout: Layout,
+    pub clients: Vec<Client>,
+    /// Each lookup's client and index.
+    pub lookups: Vec<(usize, u64, Lookup)>,
+}
+
+impl Case {
+    pub fn new(preset: Preset, [rows, columns, planes]: [usize; 3], batch: usize) -> Self {
+        let (record_bytes, records) = (planes * PAYLOAD_BYTES, (rows * columns) as u64);
+        let random = blake3::Hasher::new().finalize_xof().take(records * record_bytes as u64);
+        let database = Database::from_reader(random, Format::Records(record_bytes)).unwrap();
+        let packing = Packing::Fixed { record_bytes, last_bytes: record_bytes };
+        let layout = Layout {
+            version: [1; 32],
+            records,
+            packing,
+            shape: Shape { preset, rows, columns, planes },
+        };
+        let sampler = &mut Sampler::seeded(rows as u8);
+        let clients: Vec<_> =
+            (0..batch.min(3)).map(|i| Client::generate(&layout, [i as u8; 32], sampler)).collect();
+        let lookup = |query: usize| {
+            // The last record comes first, and key slots are out of step with the queries.
+            let (client, index) =
+                ((query + 1) % clients.len(), records - 1 - query as u64 * 7919 % records);
+            (
+                client,
+                index,
+                clients[client].lookup_with(index, [!query as u8; 32], sampler).unwrap(),
+            )
+        };
+        let lookups = (0..batch).map(lookup).collect();
+        Self { database, layout, clients, lookups }
+    }
+
+    pub fn plan(
+        &self,
+        kernels: Option<TreeKernels>,
+        rowsel: RowSelKernel,
+        profile: Profile,
+    ) -> Plan {
+        let (max_batch, key_slots) = (self.lookups.len(), self.clients.len());
+        Plan { shape: self.layout.shape, max_batch, key_slots, kernels, rowsel, profile }
+    }
+
+    fn start(&self, device: Box<dyn Device>, plan: &Plan) -> Box<dyn Backend> {
+        device.bytes_needed(plan).unwrap();
+        device
+            .start(plan, &|lanes, out| self.database.plaintexts(&self.layout, lanes, out))
+            .unwrap()
+    }
+
+    /// A backend that runs this case one step at a time.
+    pub fn stepper(&self, device: Box<dyn Device>, plan: &Plan) -> Stepper {
+        let (mut backend, mut input) = (self.start(device, plan), Vec::new());
+        for (slot, client) in self.clients.iter().enumerate() {
+            backend
+                .load_keys(slot, &wire::Keys::read(client.keys(), plan.shape.preset).unwrap())
+                .unwrap();
+        }
+        for (client, _, lookup) in &self.lookups {
+            let query = wire::Query::read(lookup.query(), &plan.shape, &self.layout.id()).unwrap();
+            driver::append_input(&mut input, plan, *client, &query);
+        }
+        Stepper { backend, input, plan: plan.clone() }
+    }
+
+    /// Runs the plan on `device` and on the reference, and compares all that each step writes.
+    pub fn check_steps(&self, device: Box<dyn Device>, plan: &Plan) {
+        let (mut tested, mut reference) =
+            (self.stepper(device, plan), self.stepper(Box::new(CpuDevice), plan));
+        let shape = &plan.shape;
+        for step in driver::steps(plan, plan.max_batch) {
+            let replies = [tested.run(step), reference.run(step)];
+            let (array, count) = match step {
+                Step::UnpackQuery => (Array::Slots, 1),
+                Step::ExpandLevel(level, _) => {
+                    (Array::Slots, (2 * level.stride).clamp(1, shape.slots()))
+                }
+                Step::CompleteSelectors(_) => (Array::Selectors, 2 * shape.bit_slots()),
+                Step::RowSelect | Step::FoldRound(..) => (Array::Lanes, shape.lanes()),
+                Step::Finish => {
+                    assert!(replies[0] == replies[1], "the replies differ under {plan:?}");
+                    continue;
+                }
+            };
+            for (query, index) in (0..plan.max_batch).flat_map(|q| (0..count).map(move |i| (q, i)))
+            {
+                let same = tested.backend.read(array, query, index)
+                    == reference.backend.read(array, query, index);
+                assert!(
+                    same,
+                    "{step:?}: {array:?} {index} of query {query} differs under {plan:?}"
+                );
+            }
+        }
+    }
+
+    /// Runs whole batches of these sizes through the driver, two in flight at a time, and decodes
+    /// every reply. Returns the replies.
+    pub fn check_batches(
+        &mut self,
+        device: Box<dyn Device>,
+        plan: &Plan,
+        sizes: &[usize],
+    ) -> Vec<Vec<u8>> {
+        let mut driver = Driver::new(self.start(device, plan), plan.clone(), &self.layout).unwrap();
+        self.clients.iter().for_each(|client| driver.add_keys(client.keys()).unwrap());
+        let mut all = Vec::new();
+        for pair in sizes.chunks(2) {
+            let last = |size: &usize| &self.lookups[self.lookups.len() - size..];
+            for lookups in pair.iter().map(last) {
+                driver.submit(lookups.iter().map(|(.., lookup)| lookup.query())).unwrap();
+            }
+            for lookups in pair.iter().map(last) {
+                let replies = driver.collect().unwrap().replies;
+                assert_eq!(replies.len(), lookups.len());
+                for ((client, index, lookup), reply) in lookups.iter().zip(replies) {
+                    let reply = reply.unwrap();
+                    let record = self.clients[*client].decode(lookup, &reply);
+                    assert!(
+                        record.ok().as_deref() == self.database.record(*index),
+                        "record {index} under {plan:?}"
+                    );
+                    all.push(reply);
+                }
+            }
+        }
+        all
+    }
+}
+
+pub struct Stepper {
+    pub backend: Box<dyn Backend>,
+    input: Vec<u32>,
+    plan: Plan,
+}
+
+impl Stepper {
+    /// Returns the batch's download, which holds replies only after `Step::Finish`.
+    pub fn run(&mut self, step: Step) -> Vec<u8> {
+        self.backend.prepare(self.plan.max_batch, &[step], &self.plan.profile).unwrap();
+        self.backend.submit(self.plan.max_batch, &self.input).unwrap();
+        self.backend.collect().unwrap().bodies
+    }
+}
+
+/// Gives the device under test, anew for each plan.
+pub type Open<'a> = &'a dyn Fn() -> Box<dyn Device>;
+
+/// Both presets and both kinds of tree kernel, on shapes with byes, unsplit nodes, several planes
+/// and no tree at all, with each of the device's RowSel kernels.
+pub fn every_step_matches_the_reference(open: Open, profile: &Profile, rowsels: &[RowSelKernel]) {
+    let cases = [
+        Case::new(Preset::Compact, [5, 3, 2], 3),
+        Case::new(Preset::Paper, [3, 2, 1], 2),
+        Case::new(Preset::Compact, [1, 1, 1], 1),
+    ];
+    let mut rowsels = rowsels.iter().cycle();
+    for case in &cases {
+        for (kernels, rowsel) in [TreeKernels::Stage, TreeKernels::Op].into_iter().zip(&mut rowsels)
+        {
+            case.check_steps(open(), &case.plan(Some(kernels), *rowsel, profile.clone()));
+        }
+    }
+}
+
+/// Rows, lanes and a batch that each end inside a RowSel tile, under every choice of kernels.
+pub fn every_plan_gives_the_same_replies(open: Open, profile: &Profile, rowsels: &[RowSelKernel]) {
+    let mut case = Case::new(Preset::Compact, [35, 9, 2], 5);
+    let sizes = [5, 1, 2];
+    let plan = case.plan(None, RowSelKernel::PMajor, profile.clone());
+    let expected = case.check_batches(Box::new(CpuDevice), &plan, &sizes);
+    // This threshold falls inside both trees.
+    let profile = Profile { threshold_bytes: 6 << 20, ..profile.clone() };
+    for kernels in [None, Some(TreeKernels::Op), Some(TreeKernels::Stage)] {
+        for &rowsel in rowsels {
+            let plan = case.plan(kernels, rowsel, profile.clone());
+            assert!(case.check_batches(open(), &plan, &sizes) == expected, "under {plan:?}");
+        }
+    }
+}
+
+#[test]
+fn the_reference_decodes_every_cell() {
+    for preset in Preset::ALL {
+        for dimensions in [[1, 1, 1], [2, 1, 1], [1, 3, 1], [3, 5, 2]] {
+            let cells = dimensions[0] * dimensions[1];
+            let mut case = Case::new(preset, dimensions, cells);
+            let plan = case.plan(None, RowSelKernel::PMajor, CpuDevice.profile());
+            assert_eq!(case.check_batches(Box::new(CpuDevice), &plan, &[cells]).len(), cells);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The database file: a 64-byte header, then the data. `docs/architecture.md` gives the format.
+
+use super::Format;
+use crate::{Error, Result};
+use memmap2::Mmap;
+use std::fs::{self, File};
+use std::io::{BufWriter, Seek, Write};
+use std::path::Path;
+
+const MAGIC: &[u8; 8] = b"GPIRDB\r\n";
+const FORMAT_VERSION: u16 = 1;
+const FIELD_BYTES: usize = 32;
+const HEADER_BYTES: usize = FIELD_BYTES + blake3::OUT_LEN;
+
+/// Takes the data, piece by piece.
+pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+
+pub struct Header {
+    pub format: Format,
+    pub records: u64,
+    pub data_bytes: u64,
+    /// The hash of the data and the other fields: the file's checksum, and the database's version.
+    pub version: [u8; 32],
+}
+
+impl Header {
+    /// `data` has hashed all the data.
+    pub fn new(format: Format, records: u64, mut data: blake3::Hasher) -> Self {
+        let header = Self { format, records, data_bytes: data.count(), version: [0; 32] };
+        Self { version: data.update(&header.fields()).finalize().into(), ..header }
+    }
+
+    fn fields(&self) -> Vec<u8> {
+        let (kind, record_bytes) = match self.format {
+            Format::Records(size) => (1u16, size as u32),
+            Format::Lines => (2, 0),
+        };
+        let fields: [&[u8]; 6] = [
+            MAGIC,
+            &FORMAT_VERSION.to_le_bytes(),
+            &kind.to_le_bytes(),
+            &record_bytes.to_le_bytes(),
+            &self.records.to_le_bytes(),
+            &self.data_bytes.to_le_bytes(),
+        ];
+        fields.concat()
+    }
+
+    /// Checks a whole file. An error is what follows the file's name in a message.
+    fn check(file: &[u8]) -> Result<Self, String> {
+        if file.is_empty() || !MAGIC.starts_with(&file[..file.len().min(MAGIC.len())]) {
+            return Err("is not a gpir database; make one with `gpir build`".into());
+        }
+        let (header, data) =
+            file.split_at_checked(HEADER_BYTES).ok_or("is cut short inside its header")?;
+        let number = |at: usize, bytes| {
+            header[at..][..bytes].iter().rfold(0, |x, &byte| x << 8 | u64::from(byte))
+        };
+        let (format_version, data_bytes, found) = (number(8, 2), number(24, 8), data.len() as u64);
+        if format_version != u64::from(FORMAT_VERSION) {
+            return Err(format!(
+                "has format version {format_version}, and this build reads {FORMAT_VERSION}: \
+                 it is damaged, or needs a newer gpir"
+            ));
+        }
+        if found != data_bytes {
+            let state = if found < data_bytes { "cut short" } else { "too long" };
+            return Err(format!(
+                "is {state}: it holds {found} bytes of data, and its header says {data_bytes}"
+            ));
+        }
+        let (fields, checksum) = header.split_at(FIELD_BYTES);
+        let version = blake3::Hasher::new().update_rayon(data).update(fields).finalize();
+        if version != *checksum {
+            return Err("is damaged: it does not match its checksum; copy or build it again".into());
+        }
+        let format = match number(10, 2) {
+            1 => Format::Records(number(12, 4) as usize),
+            2 => Format::Lines,
+            kind => return Err(format!("holds records of kind {kind}, which needs a newer gpir")),
+        };
+        Ok(Self { format, records: number(16, 8), data_bytes, version: version.into() })
+    }
+}
+
+/// The data of a mapped file.
+pub struct Data(Mmap);
+
+impl AsRef<[u8]> for Data {
+    fn as_ref(&self) -> &[u8] {
+        &self.0[HEADER_BYTES..]
+    }
+}
+
+pub fn open(path: &Path) -> Result<(Header, Data)> {
+    let refusal = |problem| Error::Database { path: path.to_owned(), problem };
+    if !fs::metadata(path).map_err(Error::file("open", path))?.is_file() {
+        return Err(refusal("is not a regular file".into()));
+    }
+    let file = File::open(path).map_err(Error::file("open", path))?;
+    // SAFETY: database files are replaced by renaming, never changed in place.
+    let map = unsafe { Mmap::map(&file) }.map_err(Error::file("read", path))?;
+    Ok((Header::check(&map).map_err(refusal)?, Data(map)))
+}
+
+/// Writes beside `path`, and renames only once everything is on disk.
+pub fn write(path: &Path, produce: impl FnOnce(Sink) -> Result<Header>) -> Result<Header> {
+    let failed = Error::file("write", path);
+    let old = fs::metadata(path).ok();
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return Err(Error::Usage(format!(
+            "cannot write {path:?}: it exists and is not a regular file"
+        )));
+    }
+    let folder =
+        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let temporary =
+        tempfile::Builder::new().prefix(".gpir-").make_in(folder, |at| File::create_new(at));
+    let temporary = temporary.map_err(&failed)?;
+    if let Some(old) = old {
+        temporary.as_file().set_permissions(old.permissions()).map_err(&failed)?;
+    }
+
+    let mut file = BufWriter::new(temporary.as_file());
+    file.write_all(&[0; HEADER_BYTES]).map_err(&failed)?;
+    let header = produce(&mut |bytes| file.write_all(bytes).map_err(&failed))?;
+    file.rewind().map_err(&failed)?;
+    file.write_all(&[&header.fields()[..], &header.version].concat()).map_err(&failed)?;
+    file.into_inner().map_err(|error| failed(error.into()))?.sync_all().map_err(&failed)?;
+
+    temporary.persist(path).map_err(|error| failed(error.error))?;
+    #[cfg(unix)]
+    File::open(folder).and_then(|folder| folder.sync_all()).map_err(&failed)?;
+    Ok(header)
+}

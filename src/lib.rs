@@ -1,0 +1,58 @@
+//! Private information retrieval on GPUs: a client fetches a record, and the server never
+//! learns which.
+//!
+//! ```
+//! # #[cfg(feature = "server")] {
+//! use gpir::{Client, Database, Format, Layout, Options, Server};
+//!
+//! let database = Database::from_reader(&b"ash\nbirch\ncedar\n"[..], Format::Lines)?;
+//! let mut server = Server::load(&database, &Options::default())?;
+//!
+//! let mut client = Client::new(&Layout::from_bytes(&server.layout().to_bytes())?)?;
+//! server.add_keys(client.keys())?;
+//!
+//! let lookup = client.lookup(1)?;
+//! let reply = server.answer(&[lookup.query()])?.replies.remove(0)?;
+//! assert_eq!(client.decode(&lookup, &reply)?, b"birch");
+//! # }
+//! # Ok::<(), gpir::Error>(())
+//! ```
+//!
+//! Layouts, keys, queries and replies are opaque bytes, and carrying them is up to the caller.
+//! The crate hides the index from the server. It does not hide the database from clients, nor
+//! prove that a server tells the truth about its data. It has not been audited.
+//!
+//! With `default-features = false` the crate is the client alone. The feature `server` adds
+//! databases and the CPU backend, and `cuda` and `wgpu` add theirs.
+
+#![warn(missing_docs)]
+// A client alone uses only its half of the arithmetic and of the wire format.
+#![cfg_attr(not(feature = "server"), allow(dead_code))]
+
+mod error;
+mod math;
+mod protocol;
+mod rlwe;
+
+#[cfg(feature = "server")]
+mod backend;
+#[cfg(feature = "server")]
+mod database;
+#[cfg(feature = "server")]
+mod server;
+
+pub use error::{Error, Result};
+pub use protocol::client::{Client, Lookup};
+pub use protocol::layout::{Layout, MAX_RECORD_BYTES};
+pub use rlwe::Preset;
+
+#[cfg(feature = "server")]
+pub use {
+    backend::{BackendKind, DeviceInfo, devices},
+    database::{Database, Format},
+    protocol::backend::{Ceilings, Phases},
+    protocol::driver::Answers,
+    protocol::plan::{MAX_BATCH, RowSelKernel, TreeKernels},
+    protocol::profile::Profile,
+    server::{Options, PlanReport, Server, TreeLevel},
+};

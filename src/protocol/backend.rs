@@ -1,0 +1,163 @@
+//! What the driver asks of a device.
+//!
+//! The driver owns the order of the steps, the plan owns the choice of kernel, and a backend
+//! owns memory layout and launches. For each query of a batch, a backend holds three arrays of
+//! ciphertexts, and every backend has the same values in them after every step:
+//!
+//! - **slots**: `shape.slots()` nodes of the expansion tree;
+//! - **selectors**: for each round, the rows that meet the digits of `a`, then those for `b`;
+//! - **lanes**: `shape.lanes()` results of RowSel, which the tournament folds in place.
+
+use super::plan::{Plan, RowSelKernel, TreeKernels};
+use super::profile::Profile;
+use super::shape::{Level, Round, Shape};
+use super::wire;
+use crate::Result;
+use std::ops::Range;
+use std::time::Duration;
+
+/// Batches that may be submitted and not yet collected.
+pub const IN_FLIGHT: usize = 2;
+
+/// One step of the protocol, for a whole batch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    /// Slot 0 becomes the query: `a` from its seed, and `b` from the sent coefficients.
+    UnpackQuery,
+    ExpandLevel(Level, TreeKernels),
+    /// Each bit slot becomes a selector's row for `b`, and times -s its row for `a`.
+    CompleteSelectors(TreeKernels),
+    /// Each lane becomes the sum over the rows of slot times plaintext.
+    RowSelect,
+    FoldRound(Round, TreeKernels),
+    /// Column 0 of each plane is switched to the reply's moduli and packed.
+    Finish,
+}
+
+impl Step {
+    /// The phase that this step's time counts towards, as an index into `Phases::from_array`.
+    pub fn phase(self) -> usize {
+        match self {
+            Self::UnpackQuery | Self::ExpandLevel(..) | Self::CompleteSelectors(_) => 0,
+            Self::RowSelect => 1,
+            Self::FoldRound(..) => 2,
+            Self::Finish => 3,
+        }
+    }
+}
+
+/// The device's time for each phase of one batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Phases {
+    /// Unpacking and expanding the queries, and completing their selectors.
+    pub expand: Duration,
+    /// RowSel, with its transpositions.
+    pub row_select: Duration,
+    /// The tournament.
+    pub fold: Duration,
+    /// Modulus switching and packing.
+    pub finish: Duration,
+}
+
+impl Phases {
+    pub(crate) fn from_array([expand, row_select, fold, finish]: [Duration; 4]) -> Self {
+        Self { expand, row_select, fold, finish }
+    }
+}
+
+/// The rates that bound a device's phases, measured on that device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Ceilings {
+    /// NTTs of 4096 residues a second, on chip.
+    pub ntts: f64,
+    /// Bytes read from device memory a second.
+    pub memory_bytes: f64,
+    /// 32 × 32 + 64-bit multiply-adds a second.
+    pub multiply_adds: f64,
+    /// 8-bit multiply-adds a second on tensor cores.
+    pub byte_multiply_adds: f64,
+}
+
+/// Where a query's parts lie in a batch's one upload, in 32-bit words from the query's start.
+pub mod input {
+    use super::{Shape, wire};
+
+    pub const KEY_SLOT: usize = 0;
+    pub const SEED: usize = 1;
+    /// The packed residues, as on the wire.
+    pub const BODY: usize = 9;
+
+    /// Words for each query. One spare word lets a kernel read any field as two words.
+    pub fn stride(shape: &Shape) -> usize {
+        BODY + wire::Query::body_bytes(shape).div_ceil(4) + 1
+    }
+}
+
+/// Writes the sealed plaintexts of some lanes: lane after lane, row after row.
+pub type Plaintexts<'a> = &'a (dyn Fn(Range<usize>, &mut [u8]) + Sync);
+
+/// A batch's one download.
+pub struct Output {
+    /// The reply bodies, query after query.
+    pub bodies: Vec<u8>,
+    pub phases: Phases,
+}
+
+/// A device that is present but holds nothing yet.
+pub trait Device {
+    fn name(&self) -> String;
+
+    /// The profile to use when none was tuned or named.
+    fn profile(&self) -> Profile;
+
+    /// The best RowSel for large batches.
+    fn gemm(&self) -> RowSelKernel;
+
+    /// All the device memory that `start` will take. Refuses a plan that this device cannot run.
+    fn bytes_needed(&self, plan: &Plan) -> Result<u64>;
+
+    /// `None` where the device does not say.
+    fn bytes_free(&self) -> Result<Option<u64>>;
+
+    /// Takes all the memory that the plan needs, and loads the table.
+    fn start(self: Box<Self>, plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>>;
+}
+
+/// A device with a table loaded. Calls take effect in order, and only `collect` waits.
+pub trait Backend: Send {
+    /// Replaces the keys in a slot. Batches that were submitted earlier still see the old ones.
+    fn load_keys(&mut self, slot: usize, keys: &wire::Keys) -> Result<()>;
+
+    /// Sets the steps that batches of this size run, with the launch settings of `profile`.
+    fn prepare(&mut self, batch: usize, steps: &[Step], profile: &Profile) -> Result<()>;
+
+    /// Queues the upload, the prepared steps and the download of one batch.
+    fn submit(&mut self, batch: usize, input: &[u32]) -> Result<()>;
+
+    /// Waits for the oldest batch that was submitted.
+    fn collect(&mut self) -> Result<Output>;
+
+    /// Measures the device, where the backend knows how.
+    fn ceilings(&mut self) -> Result<Option<Ceilings>> {
+        Ok(None)
+    }
+
+    /// One ciphertext, in the reference's form.
+    #[cfg(test)]
+    fn read(
+        &mut self,
+        array: Array,
+        query: usize,
+        index: usize,
+    ) -> crate::rlwe::ciphertext::Ciphertext;
+}
+
+#[cfg(test)]
+#[derive(Clone, Copy, Debug)]
+pub enum Array {
+    Slots,
+    Selectors,
+    Lanes,
+}

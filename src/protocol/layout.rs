@@ -1,0 +1,192 @@
+//! Where each record lies: all that a client needs to know about a database.
+
+use super::seal::PAYLOAD_BYTES;
+use super::shape::Shape;
+use super::wire::{self, Kind, Reader};
+use crate::rlwe::Preset;
+use crate::{Error, Result};
+
+/// The largest record or line: 1 MiB.
+pub const MAX_RECORD_BYTES: usize = 1 << 20;
+
+/// How records share cells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packing {
+    /// Consecutive records of one size, as many as fit. The very last may be shorter.
+    Fixed { record_bytes: usize, last_bytes: usize },
+    /// Line i lies in cell i mod cells, after its length. The stride spreads a run of long
+    /// lines over many cells.
+    Lines { cells: usize, length_bytes: usize },
+}
+
+impl Packing {
+    pub fn cells(self, records: u64, planes: usize) -> u64 {
+        match self {
+            Self::Fixed { record_bytes, .. } => records.div_ceil(per_cell(record_bytes, planes)),
+            Self::Lines { cells, .. } => cells as u64,
+        }
+    }
+
+    fn is_valid(self, planes: usize) -> bool {
+        match self {
+            Self::Fixed { record_bytes, last_bytes } => {
+                (1..=record_bytes).contains(&last_bytes)
+                    && record_bytes <= MAX_RECORD_BYTES.min(planes * PAYLOAD_BYTES)
+            }
+            Self::Lines { cells, length_bytes } => cells > 0 && (1..=3).contains(&length_bytes),
+        }
+    }
+}
+
+/// Fixed-size records in one cell.
+pub fn per_cell(record_bytes: usize, planes: usize) -> u64 {
+    (planes * PAYLOAD_BYTES / record_bytes) as u64
+}
+
+/// The public description of a loaded database: its version, preset and shape.
+///
+/// A server hands out [`to_bytes`](Self::to_bytes), and a client starts from
+/// [`from_bytes`](Self::from_bytes).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub(crate) version: [u8; 32],
+    pub(crate) records: u64,
+    pub(crate) packing: Packing,
+    pub(crate) shape: Shape,
+}
+
+impl Layout {
+    /// The layout with the cheapest accepted shape, among all presets unless one is named.
+    #[cfg(feature = "server")]
+    pub(crate) fn choose(
+        version: [u8; 32],
+        records: u64,
+        packing: Packing,
+        planes: usize,
+        preset: Option<Preset>,
+    ) -> Result<Self> {
+        let cells = packing.cells(records, planes);
+        let presets = Preset::ALL.into_iter().filter(|&p| preset.is_none_or(|named| p == named));
+        let shapes = presets.filter_map(|preset| Shape::choose(preset, cells, planes));
+        let shape = shapes.min_by_key(Shape::cost).ok_or_else(|| {
+            let size = bytesize::ByteSize(cells.saturating_mul((planes * PAYLOAD_BYTES) as u64));
+            Error::Usage(format!(
+                "the database lays out to {size}, more than one table holds; split it"
+            ))
+        })?;
+        Ok(Self { version, records, packing, shape })
+    }
+
+    /// The layout as a message.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let packing = match self.packing {
+            Packing::Fixed { record_bytes, last_bytes } => [1, record_bytes, last_bytes],
+            Packing::Lines { cells, length_bytes } => [2, cells, length_bytes],
+        };
+        let numbers = [packing, [self.shape.rows, self.shape.columns, self.shape.planes]];
+        let numbers = numbers.map(|group| group.map(|number| (number as u32).to_le_bytes()));
+        let numbers = numbers.as_flattened().as_flattened();
+        Kind::Layout.write(self.preset(), &[&self.version, &self.records.to_le_bytes(), numbers])
+    }
+
+    /// Reads a layout from a server that may be hostile. It can name a preset but set no
+    /// parameter, and sizes past this build's limits are refused.
+    pub fn from_bytes(message: &[u8]) -> Result<Self> {
+        let (mut reader, preset) = Reader::open(Kind::Layout, message)?;
+        let (version, records) = (reader.array()?, reader.u64()?);
+        let packing = match (reader.u32()?, reader.u32()?, reader.u32()?) {
+            (1, record_bytes, last_bytes) => Packing::Fixed { record_bytes, last_bytes },
+            (2, cells, length_bytes) => Packing::Lines { cells, length_bytes },
+            (other, ..) => {
+                return Err(Kind::Layout.malformed(format!("packing {other} is unknown")));
+            }
+        };
+        let (rows, columns, planes) = (reader.u32()?, reader.u32()?, reader.u32()?);
+        reader.body(0)?;
+        let shape = Shape { preset, rows, columns, planes };
+        if !shape.is_accepted() {
+            let problem = format!("the shape {rows} x {columns} x {planes} is past the limits");
+            return Err(Kind::Layout.malformed(problem));
+        }
+        let room = (rows * columns) as u64;
+        if records == 0 || !packing.is_valid(planes) || packing.cells(records, planes) > room {
+            return Err(Kind::Layout.malformed("its records do not fit its shape"));
+        }
+        Ok(Self { version, records, packing, shape })
+    }
+
+    pub(crate) fn id(&self) -> wire::Id {
+        wire::id(&self.to_bytes())
+    }
+
+    /// A record's cell, and its rank among the cell's records.
+    pub(crate) fn locate(&self, index: u64) -> (u64, u64) {
+        match self.packing {
+            Packing::Fixed { record_bytes, .. } => {
+                let per_cell = per_cell(record_bytes, self.shape.planes);
+                (index / per_cell, index % per_cell)
+            }
+            Packing::Lines { cells, .. } => (index % cells as u64, index / cells as u64),
+        }
+    }
+
+    /// Takes a record out of its cell's payload.
+    pub(crate) fn extract<'a>(&self, index: u64, payload: &'a [u8]) -> Result<&'a [u8]> {
+        let (_, rank) = self.locate(index);
+        let record = match self.packing {
+            Packing::Fixed { record_bytes, last_bytes } => {
+                let length = if index + 1 == self.records { last_bytes } else { record_bytes };
+                payload[rank as usize * record_bytes..].get(..length)
+            }
+            Packing::Lines { length_bytes, .. } => {
+                let lines = (0..=rank).try_fold((&payload[..0], payload), |(_, rest), _| {
+                    let (length, rest) = rest.split_at_checked(length_bytes)?;
+                    let length = length.iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte));
+                    rest.split_at_checked(length)
+                });
+                lines.map(|(line, _)| line)
+            }
+        };
+        record.ok_or_else(|| -> Error { Kind::Reply.malformed("a record runs past its cell") })
+    }
+
+    /// The parameters in use.
+    pub fn preset(&self) -> Preset {
+        self.shape.preset
+    }
+
+    /// The hash of the database's content.
+    pub fn version(&self) -> [u8; 32] {
+        self.version
+    }
+
+    /// How many records there are.
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    /// The rows, columns and planes of the plaintext matrix.
+    pub fn dimensions(&self) -> [usize; 3] {
+        [self.shape.rows, self.shape.columns, self.shape.planes]
+    }
+
+    /// The base-2 logarithm of a bound on the probability that noise fails a lookup.
+    pub fn failure_log2(&self) -> f64 {
+        self.shape.failure_log2()
+    }
+
+    /// The size of a client's keys.
+    pub fn key_bytes(&self) -> usize {
+        wire::Keys::message_bytes(self.preset())
+    }
+
+    /// The size of every query.
+    pub fn query_bytes(&self) -> usize {
+        wire::Query::message_bytes(&self.shape)
+    }
+
+    /// The size of every reply.
+    pub fn reply_bytes(&self) -> usize {
+        wire::Reply::message_bytes(&self.shape)
+    }
+}

@@ -1,0 +1,15 @@
+//! The PIR protocol. It takes and returns values: no files, sockets or clocks.
+
+#[cfg(feature = "server")]
+pub mod backend;
+pub mod client;
+#[cfg(feature = "server")]
+pub mod driver;
+pub mod layout;
+#[cfg(feature = "server")]
+pub mod plan;
+#[cfg(feature = "server")]
+pub mod profile;
+pub mod seal;
+pub mod shape;
+pub mod wire;

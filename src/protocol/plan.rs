@@ -1,0 +1,122 @@
+//! The choice of kernels: a pure function of a shape, a batch size and a device's profile.
+
+use super::profile::Profile;
+use super::shape::Shape;
+use crate::math::{LIMBS, N};
+use std::fmt;
+
+/// The most queries in one batch.
+pub const MAX_BATCH: usize = 128;
+/// Bytes of one polynomial on a device.
+pub const POLY_BYTES: u64 = (LIMBS * N * size_of::<u32>()) as u64;
+/// Bytes of one ciphertext on a device.
+pub const CIPHERTEXT_BYTES: u64 = 2 * POLY_BYTES;
+/// Operation-level kernels take a larger working set in pieces of this size.
+const LARGEST_WORKING_SET: u64 = 512 << 20;
+
+/// How a level of ExpandQuery or ColTor is cut into kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TreeKernels {
+    /// One launch each for inverse NTT, digits, NTT and multiply-accumulate. Many small blocks
+    /// fill a device from few nodes, but the digits pass through memory.
+    Op,
+    /// One launch, in which a block takes a node through all four and keeps its digits on chip.
+    Stage,
+}
+
+/// How RowSel multiplies. The choice also fixes how the database lies in device memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RowSelKernel {
+    /// On whole polynomials, with no transposition.
+    PMajor,
+    /// A tiled GEMM for each point, with 32-bit multiply-adds.
+    Transposed,
+    /// A tiled GEMM for each point, on INT8 tensor cores.
+    Tensor,
+}
+
+impl fmt::Display for TreeKernels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Op => "op",
+            Self::Stage => "stage",
+        })
+    }
+}
+
+impl fmt::Display for RowSelKernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::PMajor => "p-major",
+            Self::Transposed => "transposed",
+            Self::Tensor => "tensor",
+        })
+    }
+}
+
+impl RowSelKernel {
+    /// The best kernel for batches up to this size, given the device's best GEMM. A query or
+    /// two are bound by reading the database, and transposing them only adds to that.
+    pub(crate) fn for_batch(max_batch: usize, gemm: Self) -> Self {
+        if max_batch <= 2 { Self::PMajor } else { gemm }
+    }
+}
+
+/// All that a backend is set up for.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub shape: Shape,
+    pub max_batch: usize,
+    pub key_slots: usize,
+    /// `None` chooses for each level.
+    pub kernels: Option<TreeKernels>,
+    pub rowsel: RowSelKernel,
+    pub profile: Profile,
+}
+
+/// The bytes of digits that one level makes, for a whole batch.
+pub fn working_set(nodes: usize, batch: usize, digits: usize) -> u64 {
+    (nodes * batch * digits) as u64 * POLY_BYTES
+}
+
+impl Plan {
+    pub fn kernels_for(&self, working_set: u64) -> TreeKernels {
+        let small = working_set < self.profile.threshold_bytes;
+        self.kernels.unwrap_or(if small { TreeKernels::Op } else { TreeKernels::Stage })
+    }
+
+    /// Digits of one key switch.
+    pub fn expand_digits(&self) -> usize {
+        self.shape.preset.expand_gadget().digits
+    }
+
+    /// Digits of one external product: those of `a`, then those of `b`.
+    pub fn fold_digits(&self) -> usize {
+        2 * self.shape.preset.fold_gadget().digits
+    }
+
+    /// Digit polynomials that operation-level kernels need room for, at any batch size. A level
+    /// with more runs in pieces. Unless stage-level kernels are forced, any one node fits.
+    pub fn op_digit_polys(&self) -> usize {
+        let limit = match self.kernels {
+            Some(TreeKernels::Stage) => return 0,
+            Some(TreeKernels::Op) => LARGEST_WORKING_SET,
+            None => LARGEST_WORKING_SET.min(self.profile.threshold_bytes),
+        };
+        let expand = working_set(self.shape.slots(), self.max_batch, self.expand_digits());
+        let fold = working_set(self.shape.lanes() / 2, self.max_batch, self.fold_digits());
+        let polys = (expand.max(fold).min(limit) / POLY_BYTES) as usize;
+        polys.max(self.expand_digits()).max(self.fold_digits())
+    }
+
+    /// Bytes of the table, keys, slots, selectors and lanes, with no padding or staging.
+    pub fn resident_bytes(&self) -> u64 {
+        let shape = &self.shape;
+        let for_each_query = shape.slots() + 2 * shape.bit_slots() + shape.lanes();
+        let ciphertexts =
+            self.key_slots * shape.preset.key_rows() + self.max_batch * for_each_query;
+        (shape.rows * shape.lanes()) as u64 * POLY_BYTES + ciphertexts as u64 * CIPHERTEXT_BYTES
+    }
+}

@@ -1,0 +1,100 @@
+//! What the planner knows about a device.
+
+use super::plan::MAX_BATCH;
+use crate::math::{LIMBS, N};
+use crate::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+const MIB: u64 = 1 << 20;
+
+/// A device's limits and tuning. No value here changes a reply, only how fast it comes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Profile {
+    /// The device that this profile is for.
+    pub name: String,
+    /// The size of the L2 cache.
+    pub l2_bytes: u64,
+    /// Streaming multiprocessors.
+    pub multiprocessors: usize,
+    /// The most shared memory that one block may use.
+    pub shared_bytes: usize,
+    /// A tree level with a smaller working set runs operation-level kernels.
+    pub threshold_bytes: u64,
+    /// Stage-level blocks in flight on each multiprocessor: 1 or 2.
+    pub tree_blocks: usize,
+    /// Whether the NTT estimates its quotients on the double-precision units.
+    pub float_quotients: bool,
+    /// The most query polynomials in a RowSel tile: 8, 16, 32 or 64.
+    pub tile_polys: usize,
+    /// Points that RowSel transposes and multiplies at a time: a power of two from 128 to 16,384.
+    pub slice_points: usize,
+    /// Whether a batch is launched as one CUDA graph.
+    pub graphs: bool,
+    /// The smallest batch that comes close to the best throughput.
+    pub batch: usize,
+}
+
+impl Profile {
+    /// Defaults that follow from a device's sizes.
+    pub(crate) fn derive(
+        name: &str,
+        l2_bytes: u64,
+        multiprocessors: usize,
+        shared_bytes: usize,
+    ) -> Self {
+        // Operation-level kernels win while their digits stay in L2, and while one block for
+        // each node, at 256 KiB of digits, would leave multiprocessors idle.
+        let threshold_bytes = (l2_bytes * 3 / 5).min(multiprocessors as u64 * MIB / 4);
+        Self {
+            name: name.to_owned(),
+            l2_bytes,
+            multiprocessors,
+            shared_bytes,
+            threshold_bytes,
+            tree_blocks: if shared_bytes >= 160 << 10 { 2 } else { 1 },
+            float_quotients: false,
+            tile_polys: 64,
+            slice_points: 2048,
+            graphs: true,
+            batch: 32,
+        }
+    }
+
+    /// The built-in profile `a100`, `h100` or `rtx5090`.
+    pub fn built_in(name: &str) -> Option<Self> {
+        Some(match name {
+            "a100" => Self::derive("A100", 40 * MIB, 108, 163 << 10),
+            "h100" => {
+                Self { float_quotients: true, ..Self::derive("H100", 50 * MIB, 132, 227 << 10) }
+            }
+            // The GPIR paper's threshold for this card.
+            "rtx5090" => Self {
+                threshold_bytes: 80 * MIB,
+                ..Self::derive("RTX 5090", 96 * MIB, 170, 99 << 10)
+            },
+            _ => return None,
+        })
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let power_within =
+            |x: usize, least, most| x.is_power_of_two() && (least..=most).contains(&x);
+        let rules = [
+            (power_within(self.tree_blocks, 1, 2), "tree_blocks must be 1 or 2"),
+            (power_within(self.tile_polys, 8, 64), "tile_polys must be 8, 16, 32 or 64"),
+            (
+                power_within(self.slice_points, 128, LIMBS * N),
+                "slice_points must be a power of two from 128 to 16384",
+            ),
+            ((1..=MAX_BATCH).contains(&self.batch), "batch must be from 1 to 128"),
+        ];
+        match rules.into_iter().find(|(holds, _)| !holds) {
+            Some((_, rule)) => {
+                Err(Error::Usage(format!("in the profile for {:?}, {rule}", self.name)))
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The database matrix's shape, the two trees that follow from it, and the choice of shape.
+
+use crate::math::{LIMBS, LOG_N, N};
+use crate::rlwe::{Preset, noise};
+
+/// A query has at most this many slots, which keeps it under 14 KB.
+pub const MAX_SLOTS: usize = 1024;
+pub const MAX_COLUMNS: usize = 1 << 16;
+/// Two records of the largest size fit this many plaintexts.
+pub const MAX_PLANES: usize = 142;
+/// RowSel on tensor cores pads the rows to a multiple of this.
+pub const ROW_TILE: usize = 32;
+/// RowSel on tensor cores pads the lanes to a multiple of this.
+pub const LANE_TILE: usize = 16;
+
+/// A matrix of cells. Cell c lies in row c mod rows and column c div rows, and holds one
+/// plaintext in each plane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub preset: Preset,
+    pub rows: usize,
+    pub columns: usize,
+    pub planes: usize,
+}
+
+/// One level of ExpandQuery, which works in place on a query's slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Level {
+    /// From 0 to 11. It names the key and the substitution.
+    pub index: usize,
+    /// Each node i below this becomes node + Subs(node).
+    pub nodes: usize,
+    /// Node i + stride becomes (node - Subs(node)) · X^-(2^index). Zero: there is no such child.
+    pub stride: usize,
+}
+
+/// One round of ColTor, which works in place on each plane's columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Round {
+    /// From 0. It names the selector.
+    pub index: usize,
+    /// Each column c below this meets column c + stride. The other columns get a bye.
+    pub pairs: usize,
+    pub stride: usize,
+}
+
+fn ceil_log2(x: usize) -> usize {
+    x.next_power_of_two().ilog2() as usize
+}
+
+impl Shape {
+    /// The cheapest accepted shape with room for `cells`.
+    pub fn choose(preset: Preset, cells: u64, planes: usize) -> Option<Self> {
+        let with_rows = |rows: usize| {
+            let columns = usize::try_from(cells.div_ceil(rows as u64)).ok()?;
+            Some(Self { preset, rows, columns, planes })
+        };
+        let accepted = (1..=MAX_SLOTS).filter_map(with_rows).filter(Self::is_accepted);
+        accepted.min_by_key(Self::cost)
+    }
+
+    /// Whether the shape is within the limits, and a lookup on it within the failure budget.
+    pub fn is_accepted(&self) -> bool {
+        (1..=MAX_SLOTS).contains(&self.rows)
+            && (1..=MAX_COLUMNS).contains(&self.columns)
+            && (1..=MAX_PLANES).contains(&self.planes)
+            && self.slots() <= MAX_SLOTS
+            && self.failure_log2() < noise::FAILURE_BUDGET_LOG2
+    }
+
+    pub fn failure_log2(&self) -> f64 {
+        noise::failure_log2(self.preset, self.rows, self.folds(), self.planes)
+    }
+
+    /// A query's time in a full batch, in sixteenths of an NTT. Moving a ciphertext into or out
+    /// of RowSel takes about as long as 11 NTTs, and reading a plaintext as a sixteenth of one.
+    pub fn cost(&self) -> u64 {
+        let ntts = self.expand_ntts() + self.fold_ntts() + 11 * (self.rows + self.lanes());
+        let (rows, lanes) = self.padded();
+        16 * ntts as u64 + rows as u64 * lanes as u64
+    }
+
+    /// NTTs in ExpandQuery and in completing the selectors.
+    pub fn expand_ntts(&self) -> usize {
+        let switches = self.levels().map(|level| level.nodes).sum::<usize>() + self.bit_slots();
+        switches * LIMBS * (1 + self.preset.expand_gadget().digits)
+    }
+
+    /// NTTs in ColTor.
+    pub fn fold_ntts(&self) -> usize {
+        self.planes * (self.columns - 1) * 2 * LIMBS * (1 + self.preset.fold_gadget().digits)
+    }
+
+    /// Columns of all planes together. Column c of plane p is lane p · columns + c.
+    pub fn lanes(&self) -> usize {
+        self.planes * self.columns
+    }
+
+    /// Rows and lanes, in whole tiles.
+    pub fn padded(&self) -> (usize, usize) {
+        (self.rows.next_multiple_of(ROW_TILE), self.lanes().next_multiple_of(LANE_TILE))
+    }
+
+    pub fn folds(&self) -> usize {
+        ceil_log2(self.columns)
+    }
+
+    /// Slots that hold a column bit times a gadget weight: round after round, digit after digit.
+    pub fn bit_slots(&self) -> usize {
+        self.folds() * self.preset.fold_gadget().digits
+    }
+
+    /// A query's slots: one for each row, then the bit slots.
+    pub fn slots(&self) -> usize {
+        self.rows + self.bit_slots()
+    }
+
+    /// Slot i sits at coefficient i · 2^traces. The first `traces` levels cancel the rest.
+    pub fn traces(&self) -> usize {
+        LOG_N - ceil_log2(self.slots())
+    }
+
+    /// Coefficients of `b` that a query carries.
+    pub fn sent_coefficients(&self) -> usize {
+        N >> self.traces()
+    }
+
+    pub fn levels(&self) -> impl Iterator<Item = Level> + use<> {
+        let (traces, slots) = (self.traces(), self.slots());
+        (0..LOG_N).map(move |index| match index.checked_sub(traces).map(|depth| 1 << depth) {
+            None => Level { index, nodes: 1, stride: 0 },
+            Some(stride) => Level { index, nodes: stride.min(slots - stride), stride },
+        })
+    }
+
+    /// The levels that double a slot's message. A last node with no sibling skips one.
+    pub fn doublings(&self, slot: usize) -> usize {
+        self.levels().filter(|level| level.stride == 0 || slot % level.stride < level.nodes).count()
+    }
+
+    /// The rounds, highest column bit first.
+    pub fn rounds(&self) -> impl Iterator<Item = Round> + use<> {
+        let (folds, columns) = (self.folds(), self.columns);
+        (0..folds).map(move |index| {
+            let stride = 1 << (folds - 1 - index);
+            Round { index, pairs: stride.min(columns - stride), stride }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::seal::PAYLOAD_BYTES;
+
+    #[test]
+    fn every_chosen_shape_up_to_64_gib_is_within_the_failure_budget() {
+        for preset in Preset::ALL {
+            for planes in [1, 2, 5, 71, MAX_PLANES] {
+                // The worst record size fills its plaintexts by half.
+                let most = 2 * (64u64 << 30) / (planes * PAYLOAD_BYTES) as u64;
+                let growing = std::iter::successors(Some(1), |cells| Some(cells + 1 + cells / 8));
+                for cells in growing.take_while(|&cells| cells < most).chain([most]) {
+                    let shape = Shape::choose(preset, cells, planes).unwrap();
+                    assert!((shape.rows * shape.columns) as u64 >= cells, "{shape:?}");
+                    assert!(shape.failure_log2() < -40.0, "{shape:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn noisy_and_oversized_shapes_are_refused() {
+        let noisy = Shape { preset: Preset::Paper, rows: 970, columns: 1024, planes: 71 };
+        assert!(noisy.slots() <= MAX_SLOTS && noisy.failure_log2() > -40.0);
+        assert!(!noisy.is_accepted());
+        assert_eq!(Shape::choose(Preset::Compact, u64::MAX, 1), None);
+    }
+
+    #[test]
+    fn the_trees_are_pruned() {
+        for (rows, columns) in [(1, 1), (2, 1), (3, 5), (480, 320), (1000, 2048)] {
+            let shape = Shape { preset: Preset::Compact, rows, columns, planes: 1 };
+            let subs: usize = shape.levels().map(|level| level.nodes).sum();
+            assert_eq!(subs, shape.traces() + shape.slots() - 1);
+            assert_eq!(shape.rounds().map(|round| round.pairs).sum::<usize>(), columns - 1);
+        }
+    }
+}

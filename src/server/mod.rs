@@ -1,0 +1,161 @@
+//! The server: a database on a device, answering batches.
+
+mod report;
+mod saved;
+
+pub use report::{PlanReport, TreeLevel};
+
+use crate::backend::{self, BackendKind, DeviceInfo, Selection};
+use crate::protocol::backend::{Ceilings, Device};
+use crate::protocol::driver::{Answers, Driver};
+use crate::protocol::plan::{MAX_BATCH, Plan, RowSelKernel, TreeKernels};
+use crate::protocol::profile::Profile;
+use crate::{Database, Error, Layout, Preset, Result};
+use std::fmt;
+
+/// The most clients whose keys a device may hold.
+const MAX_KEY_SLOTS: usize = 1 << 16;
+
+/// How a [`Server`] runs. A field that is `None` is chosen automatically.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// By default CUDA, then a hardware wgpu adapter, then the CPU.
+    pub backend: Option<BackendKind>,
+    /// By default the fastest for the database.
+    pub preset: Option<Preset>,
+    /// The most queries in a batch, up to [`MAX_BATCH`]. By default the profile's.
+    pub max_batch: Option<usize>,
+    /// Clients whose keys stay on the device. By default as many as `max_batch`.
+    pub key_slots: Option<usize>,
+    /// By default chosen for each level of each tree.
+    pub kernels: Option<TreeKernels>,
+    /// By default chosen from `max_batch`.
+    pub rowsel: Option<RowSelKernel>,
+    /// By default the device's saved profile, or one that follows from its sizes.
+    pub profile: Option<Profile>,
+}
+
+impl Options {
+    fn plan(&self, layout: &Layout, backend: BackendKind, device: &dyn Device) -> Result<Plan> {
+        let profile = match &self.profile {
+            Some(profile) => profile.clone(),
+            None => saved::load(backend, &device.name())?.unwrap_or_else(|| device.profile()),
+        };
+        profile.check()?;
+        let max_batch = self.max_batch.unwrap_or(profile.batch);
+        let key_slots = self.key_slots.unwrap_or(max_batch);
+        for (what, value, most) in [
+            ("batch size", max_batch, MAX_BATCH),
+            ("number of key slots", key_slots, MAX_KEY_SLOTS),
+        ] {
+            if !(1..=most).contains(&value) {
+                return Err(Error::Usage(format!(
+                    "the {what} is {value}, and must be from 1 to {most}"
+                )));
+            }
+        }
+        let rowsel = self.rowsel.unwrap_or(RowSelKernel::for_batch(max_batch, device.gemm()));
+        Ok(Plan {
+            shape: layout.shape,
+            max_batch,
+            key_slots,
+            kernels: self.kernels,
+            rowsel,
+            profile,
+        })
+    }
+}
+
+/// A database loaded on a device. It answers batches of queries from any mix of clients.
+pub struct Server {
+    driver: Driver,
+    layout: Layout,
+    report: PlanReport,
+}
+
+impl Server {
+    /// What [`load`](Self::load) would do, without loading anything.
+    pub fn plan(database: &Database, options: &Options) -> Result<PlanReport> {
+        let selection = backend::select(options.backend)?;
+        let layout = database.layout(options.preset)?;
+        PlanReport::new(
+            &options.plan(&layout, selection.info.backend, &*selection.device)?,
+            &selection,
+        )
+    }
+
+    /// Lays the database out on a device. All device memory is taken here, and a database or
+    /// batch that does not fit is refused before anything is loaded.
+    pub fn load(database: &Database, options: &Options) -> Result<Self> {
+        Self::load_on(backend::select(options.backend)?, database, options)
+    }
+
+    fn load_on(selection: Selection, database: &Database, options: &Options) -> Result<Self> {
+        let layout = database.layout(options.preset)?;
+        let plan = options.plan(&layout, selection.info.backend, &*selection.device)?;
+        let report = PlanReport::new(&plan, &selection)?;
+        let (DeviceInfo { name, free_bytes, .. }, needed) = (selection.info, report.device_bytes);
+        if let Some(free) = free_bytes.filter(|&free| free < needed) {
+            return Err(Error::DoesNotFit { device: name, batch: plan.max_batch, needed, free });
+        }
+        let backend = selection
+            .device
+            .start(&plan, &|lanes, out| database.plaintexts(&layout, lanes, out))?;
+        Ok(Self { driver: Driver::new(backend, plan, &layout)?, layout, report })
+    }
+
+    /// What clients need to know.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The device, the kernels and the memory in use.
+    pub fn report(&self) -> &PlanReport {
+        &self.report
+    }
+
+    /// Checks a client's keys, and puts them on the device. When all key slots are taken, the
+    /// keys that were used longest ago make room, and their queries get [`Error::UnknownKeys`].
+    pub fn add_keys(&mut self, keys: &[u8]) -> Result<()> {
+        self.driver.add_keys(keys)
+    }
+
+    /// Answers one batch. A bad query gets its own error, and does not harm the others.
+    pub fn answer(&mut self, queries: &[impl AsRef<[u8]>]) -> Result<Answers> {
+        self.expect_idle()?;
+        self.submit(queries)?;
+        self.collect()
+    }
+
+    /// Starts a batch and does not wait for it. Two can be in flight, so that the checks and
+    /// copies of one overlap the device's work on the other.
+    pub fn submit(&mut self, queries: &[impl AsRef<[u8]>]) -> Result<()> {
+        self.driver.submit(queries.iter().map(AsRef::as_ref))
+    }
+
+    /// Waits for the oldest batch in flight.
+    pub fn collect(&mut self) -> Result<Answers> {
+        self.driver.collect()
+    }
+
+    /// Measures the rates that bound this device. Only the CUDA backend can.
+    pub fn ceilings(&mut self) -> Result<Option<Ceilings>> {
+        self.expect_idle()?;
+        self.driver.backend.ceilings()
+    }
+
+    fn expect_idle(&self) -> Result<()> {
+        let busy = || Error::Usage("a batch is in flight; collect it first".into());
+        self.driver.is_idle().then_some(()).ok_or_else(busy)
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server")
+            .field("layout", &self.layout)
+            .field("report", &self.report)
+            .finish()
+    }
+}

@@ -1,0 +1,92 @@
+//! A plan, as users see it.
+
+use crate::Result;
+use crate::backend::{DeviceInfo, Selection};
+use crate::protocol::backend::Step;
+use crate::protocol::driver;
+use crate::protocol::plan::{
+    CIPHERTEXT_BYTES, POLY_BYTES, Plan, RowSelKernel, TreeKernels, working_set,
+};
+use crate::protocol::profile::Profile;
+
+/// How a server runs a full batch: its device, its kernels, its memory and its work.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PlanReport {
+    /// The device, as it was before loading.
+    pub device: DeviceInfo,
+    /// Why this backend was taken.
+    pub reason: String,
+    /// The profile in use.
+    pub profile: Profile,
+    /// The most queries in a batch.
+    pub max_batch: usize,
+    /// The device memory needed.
+    pub device_bytes: u64,
+    /// RowSel's kernel.
+    pub rowsel: RowSelKernel,
+    /// The levels of both trees, in the order in which they run.
+    pub levels: Vec<TreeLevel>,
+    /// NTTs that a batch needs to expand its queries.
+    pub expand_ntts: u64,
+    /// NTTs that a batch needs for its tournaments.
+    pub fold_ntts: u64,
+    /// Modular multiply-adds in a batch's RowSel.
+    pub row_select_products: u64,
+    /// The fewest bytes that a batch's RowSel moves: the table, its input and its output, once each.
+    pub row_select_bytes: u64,
+}
+
+/// One level of ExpandQuery or ColTor.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TreeLevel {
+    /// Such as "expand 3", "selectors" or "fold 0".
+    pub name: String,
+    /// Key switches or external products for each query.
+    pub nodes: usize,
+    /// Nodes × batch × digits × polynomial bytes.
+    pub working_set_bytes: u64,
+    /// The kernels that run it.
+    pub kernels: TreeKernels,
+}
+
+impl PlanReport {
+    pub(super) fn new(plan: &Plan, selection: &Selection) -> Result<Self> {
+        let (shape, batch) = (&plan.shape, plan.max_batch);
+        let level = |step| {
+            let (name, kernels) = match step {
+                Step::ExpandLevel(level, kernels) => (format!("expand {}", level.index), kernels),
+                Step::CompleteSelectors(kernels) => ("selectors".into(), kernels),
+                Step::FoldRound(round, kernels) => (format!("fold {}", round.index), kernels),
+                Step::UnpackQuery | Step::RowSelect | Step::Finish => return None,
+            };
+            let (nodes, digits) = match step {
+                Step::ExpandLevel(level, _) => (level.nodes, plan.expand_digits()),
+                Step::FoldRound(round, _) => (shape.planes * round.pairs, plan.fold_digits()),
+                _ => (shape.bit_slots(), plan.expand_digits()),
+            };
+            Some(TreeLevel {
+                name,
+                nodes,
+                working_set_bytes: working_set(nodes, batch, digits),
+                kernels,
+            })
+        };
+        let table_bytes = (shape.rows * shape.lanes()) as u64 * POLY_BYTES;
+        Ok(Self {
+            device: selection.info.clone(),
+            reason: selection.reason.clone(),
+            profile: plan.profile.clone(),
+            max_batch: batch,
+            device_bytes: selection.device.bytes_needed(plan)?,
+            rowsel: plan.rowsel,
+            levels: driver::steps(plan, batch).into_iter().filter_map(level).collect(),
+            expand_ntts: (batch * shape.expand_ntts()) as u64,
+            fold_ntts: (batch * shape.fold_ntts()) as u64,
+            row_select_products: 2 * batch as u64 * table_bytes / size_of::<u32>() as u64,
+            row_select_bytes: table_bytes
+                + (batch * (shape.rows + shape.lanes())) as u64 * CIPHERTEXT_BYTES,
+        })
+    }
+}

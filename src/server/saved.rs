@@ -1,0 +1,44 @@
+//! Profiles on disk.
+
+use crate::backend::BackendKind;
+use crate::protocol::profile::Profile;
+use crate::{Error, Result};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+/// One file for each backend and model of device, in the user's configuration folder.
+fn path(backend: BackendKind, device: &str) -> Option<PathBuf> {
+    let device = device.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    Some(dirs::config_dir()?.join("gpir").join(format!("{backend}-{device}.json")))
+}
+
+pub fn load(backend: BackendKind, device: &str) -> Result<Option<Profile>> {
+    path(backend, device).filter(|path| path.exists()).map(Profile::read).transpose()
+}
+
+pub fn save(backend: BackendKind, device: &str, profile: &Profile) -> Result<PathBuf> {
+    let homeless = || Error::Usage("there is no configuration folder; set XDG_CONFIG_HOME".into());
+    let path = path(backend, device).ok_or_else(homeless)?;
+    let write = || {
+        let folder = path.parent().expect("the path has a folder");
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(file, "{}", serde_json::to_string_pretty(profile)?)?;
+        file.persist(&path).map_err(std::io::Error::from)
+    };
+    write().map_err(Error::file("write", &path))?;
+    Ok(path)
+}
+
+impl Profile {
+    /// Reads a profile that `gpir tune` saved, or an edited copy of one.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let file = std::fs::File::open(path).map_err(Error::file("read", path))?;
+        serde_json::from_reader(encoding_rs_io::DecodeReaderBytes::new(file)).map_err(|cause| {
+            Error::Usage(format!(
+                "{path:?} is not a profile ({cause}); mend or delete it, or run `gpir tune`"
+            ))
+        })
+    }
+}
