@@ -104,6 +104,11 @@ impl Case {
             };
             for (query, index) in (0..plan.max_batch).flat_map(|q| (0..count).map(move |i| (q, i)))
             {
+                // A round's losers are dead, and a backend may have written over them.
+                if matches!(step, Step::FoldRound(round, _) if index % shape.columns >= round.stride)
+                {
+                    continue;
+                }
                 let same = tested.backend.read(array, query, index)
                     == reference.backend.read(array, query, index);
                 assert!(

@@ -1,3 +1,167 @@
-pub(super) fn find() -> crate::Result<Vec<super::Found>> {
-    Err(super::BackendKind::Cuda.unavailable("not built yet"))
+//! The CUDA backend. The driver and NVRTC are loaded at run time, so building needs no toolkit.
+
+mod ceilings;
+mod constants;
+mod kernels;
+mod launch;
+mod memory;
+mod nvrtc;
+mod runtime;
+#[cfg(test)]
+mod tests;
+
+use super::{BackendKind, Found};
+use crate::protocol::backend::{Backend, Device, Plaintexts};
+use crate::protocol::plan::{Plan, RowSelKernel};
+use crate::protocol::profile::Profile;
+use crate::{Error, Result};
+use cudarc::driver::sys::CUdevice_attribute::*;
+use cudarc::driver::{CudaContext, DriverError, result, sys};
+use nvrtc::Nvrtc;
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        Self::Device(format!("CUDA reports {}", describe(error)))
+    }
+}
+
+fn describe(error: DriverError) -> String {
+    let text = error.error_string().map(|text| text.to_string_lossy().into_owned());
+    format!("{:?} ({})", error.0, text.unwrap_or_default())
+}
+
+pub(super) fn find() -> Result<Vec<Found>> {
+    let unavailable = |reason: String| BackendKind::Cuda.unavailable(reason);
+    // SAFETY: this only tries to load the driver's library. Without it, cudarc would panic.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(unavailable(
+            "no NVIDIA driver (libcuda) was found; install the NVIDIA driver".into(),
+        ));
+    }
+    let count = result::init().and_then(|()| result::device::get_count()).map_err(|error| {
+        let advice = "check nvidia-smi and CUDA_VISIBLE_DEVICES, or install a newer NVIDIA driver";
+        unavailable(format!("the driver reports {}; {advice}", describe(error)))
+    })?;
+    let mut version = 0;
+    // SAFETY: the call writes one integer.
+    unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
+    if version < 12000 {
+        return Err(unavailable(
+            "the driver is older than CUDA 12; install NVIDIA driver 525 or newer".into(),
+        ));
+    }
+    let nvrtc = Arc::new(Nvrtc::load(version / 1000).map_err(unavailable)?);
+    let mut found = Vec::new();
+    for ordinal in 0..count {
+        let device = CudaDevice::new(ordinal, nvrtc.clone())?;
+        if device.architecture >= 80 {
+            found.push(Found { device: Box::new(device), hardware: true });
+        }
+    }
+    if found.is_empty() {
+        return Err(unavailable(
+            "no card has compute capability 8.0 or higher; use --backend wgpu".into(),
+        ));
+    }
+    Ok(found)
+}
+
+struct CudaDevice {
+    ordinal: usize,
+    /// The compute capability, as in sm_90.
+    architecture: u32,
+    /// The card's true sizes, with default tuning.
+    profile: Profile,
+    nvrtc: Arc<Nvrtc>,
+    /// Made on first use: a context takes memory and time on a card that may not be chosen.
+    context: OnceCell<Arc<CudaContext>>,
+}
+
+impl CudaDevice {
+    fn new(ordinal: i32, nvrtc: Arc<Nvrtc>) -> Result<Self> {
+        let device = result::device::get(ordinal)?;
+        // SAFETY: the driver has just given out this device.
+        let get = |attribute| {
+            unsafe { result::device::get_attribute(device, attribute) }.map(|x| x as usize)
+        };
+        let major = get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let architecture = (10 * major + get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as u32;
+        let name = result::device::get_name(device)?;
+        let built_in =
+            [("A100", "a100"), ("RTX 5090", "rtx5090")].into_iter().find(|(model, _)| {
+                // An RTX A1000 and an RTX 5090 Laptop GPU are other chips.
+                name.ends_with(model)
+                    || name.contains(&format!("{model}-"))
+                    || name.contains(&format!("{model} 80GB"))
+            });
+        let derived = Profile {
+            // The estimates pay where double precision runs at half the rate of single.
+            float_quotients: major >= 9
+                && get(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO)? <= 2,
+            ..Profile::derive(
+                &name,
+                get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as u64,
+                get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+                get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            )
+        };
+        let profile = built_in.and_then(|(_, key)| Profile::built_in(key)).unwrap_or(derived);
+        let profile = Profile { name, ..profile };
+        Ok(Self {
+            ordinal: ordinal as usize,
+            architecture,
+            profile,
+            nvrtc,
+            context: OnceCell::new(),
+        })
+    }
+
+    fn context(&self) -> Result<&Arc<CudaContext>> {
+        if let Some(context) = self.context.get() {
+            return Ok(context);
+        }
+        let context = CudaContext::new(self.ordinal)?;
+        // SAFETY: the run-time orders its streams with events of its own. cudarc's would break
+        // graph capture.
+        unsafe { context.disable_event_tracking() };
+        Ok(self.context.get_or_init(|| context))
+    }
+}
+
+impl Device for CudaDevice {
+    fn name(&self) -> String {
+        self.profile.name.clone()
+    }
+
+    fn profile(&self) -> Profile {
+        self.profile.clone()
+    }
+
+    fn gemm(&self) -> RowSelKernel {
+        RowSelKernel::Tensor
+    }
+
+    fn bytes_needed(&self, plan: &Plan) -> Result<u64> {
+        let (wanted, has) = (plan.profile.shared_bytes, self.profile.shared_bytes);
+        if wanted > has {
+            return Err(Error::Usage(format!(
+                "the profile for {:?} counts on {wanted} bytes of shared memory, but {} has {has}",
+                plan.profile.name, self.profile.name
+            )));
+        }
+        kernels::Variant::new(plan.shape.preset, &plan.profile)?;
+        Ok(memory::Sizes::new(plan).total())
+    }
+
+    fn bytes_free(&self) -> Result<Option<u64>> {
+        Ok(Some(self.context()?.mem_get_info()?.0 as u64))
+    }
+
+    fn start(self: Box<Self>, plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>> {
+        let compiler =
+            kernels::Compiler { nvrtc: self.nvrtc.clone(), architecture: self.architecture };
+        Ok(Box::new(runtime::Cuda::start(self.context()?, compiler, plan, plaintexts)?))
+    }
 }

@@ -1,0 +1,77 @@
+// Types, sizes and the layout of a polynomial. The host generates parameters.cuh.
+#pragma once
+
+using u32 = unsigned;
+using u64 = unsigned long long;
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL extern "C" __global__
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+constexpr int N = 4096, LIMBS = 4, POLY = LIMBS * N, CIPHERTEXT = 2 * POLY, THREADS = 256;
+constexpr int RESIDUE_BITS = 27;
+
+// A constant factor, in the eight bytes that modular.cuh reads.
+using Packed = u64;
+
+struct Prime {
+  u32 q;
+  u32 inverse;         // 1 / q modulo 2^32.
+  u32 reciprocal[4];   // floor(2^128 / q), lowest word first.
+  u32 tensor[9];       // The weights of RowSel's nine sums, times 2^32.
+  Packed word[4];      // 2^(32 i).
+  Packed top[2][16];   // Twiddles of the outermost four layers: forward, then inverse.
+};
+
+// A gadget's digits as bit fields of a 128-bit fraction, to which `offset` was added.
+struct Gadget {
+  int digits, shift[5], width[5];
+  u32 offset[4];
+};
+
+#include "parameters.cuh"
+#include "ptx.cuh"
+
+// A block of 256 threads holds one limb, 16 values in each thread.
+using Values = u32[16];
+
+// Thread t holds slots 16t to 16t + 15. In memory, slot s lies here, so that a warp reads them as
+// coalesced 16-byte vectors.
+DEVICE int slot_address(int slot) { return (slot >> 2 & 3) * 1024 + (slot >> 4) * 4 + (slot & 3); }
+
+DEVICE void split(uint4 vector, u32* x) {
+  x[0] = vector.x, x[1] = vector.y, x[2] = vector.z, x[3] = vector.w;
+}
+
+DEVICE uint4 join(const u32* x) { return make_uint4(x[0], x[1], x[2], x[3]); }
+
+// Vector v of this thread's share of a limb.
+template <class Word>
+DEVICE Word* share(Word* limb, int v) {
+  return limb + (v * THREADS + threadIdx.x) * 4;
+}
+
+// Limbs stream past L1, which is left to the twiddles.
+DEVICE void load(Values& x, const u32* limb) {
+  UNROLL for (int v = 0; v < 4; v++) split(__ldcg((const uint4*)share(limb, v)), x + 4 * v);
+}
+
+DEVICE void store(const Values& x, u32* limb) {
+  UNROLL for (int v = 0; v < 4; v++) __stcg((uint4*)share(limb, v), join(x + 4 * v));
+}
+
+// Each thread reads back only its own share of a plane of shared memory, so it needs no barrier.
+DEVICE void load_plane(Values& x, const u32* plane) {
+  UNROLL for (int v = 0; v < 4; v++) split(*(const uint4*)share(plane, v), x + 4 * v);
+}
+
+DEVICE void store_plane(const Values& x, u32* plane) {
+  UNROLL for (int v = 0; v < 4; v++) *(uint4*)share(plane, v) = join(x + 4 * v);
+}
+
+// A field of packed bits. It may read one word past the field.
+DEVICE u32 field(const u32* words, int index, int bits) {
+  const int first = index * bits;
+  return __funnelshift_r(words[first / 32], words[first / 32 + 1], first) & ((1u << bits) - 1);
+}

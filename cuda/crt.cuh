@@ -1,0 +1,57 @@
+// From slots to the 128-bit fraction x / Q of each coefficient, and its bit fields.
+#pragma once
+#include "ntt.cuh"
+
+struct Fraction {
+  u32 word[4];
+
+  // offset + the sum of y / q. Four products of 27 and 32 bits and a carry fit a u64.
+  DEVICE Fraction(const u32 (&y)[LIMBS], const u32 (&offset)[4]) {
+    u64 sum = 0;
+    UNROLL for (int w = 0; w < 4; w++) {
+      sum = (sum >> 32) + offset[w];
+      UNROLL for (int limb = 0; limb < LIMBS; limb++) {
+        const u32 reciprocal = PRIMES[limb].reciprocal[w];
+        sum = w < 3 ? mad_wide(y[limb], reciprocal, sum) : (u32)sum + y[limb] * reciprocal;
+      }
+      word[w] = sum;
+    }
+  }
+
+  // The digit plus half of its range.
+  DEVICE u32 digit(const Gadget& gadget, int j) const {
+    const int at = gadget.shift[j] / 32;
+    const u32 bits = __funnelshift_r(word[at], at < 3 ? word[at + 1] : 0, gadget.shift[j]);
+    return bits & ((1u << gadget.width[j]) - 1);
+  }
+};
+
+// The inverse NTT of all four limbs of a polynomial. `source.fetch(raw, limb)` starts one limb's
+// loads, a transform ahead of `source.decode(x, raw, q)`. Two limbs wait in `planes`.
+template <class Source>
+DEVICE void to_coefficients(Values (&y)[LIMBS], Source source, const Tables* tables, u32* planes,
+                            u32* tile) {
+  typename Source::Raw raw;
+  source.fetch(raw, 0);
+  UNROLL for (int i = 0; i < 16; i++) y[3][i] = 0;
+  ROLLED for (int limb = 0; limb < LIMBS; limb++) {
+    UNROLL for (int i = 0; i < 16; i++) y[2][i] = y[3][i];
+    source.decode(y[3], raw, PRIMES[limb].q);
+    if (limb + 1 < LIMBS) source.fetch(raw, limb + 1);
+    inverse_ntt(y[3], limb, tables, tile);
+    if (limb < 2) store_plane(y[3], planes + limb * N);
+  }
+  load_plane(y[0], planes);
+  load_plane(y[1], planes + N);
+}
+
+// A polynomial in memory, as a source.
+struct Stored {
+  using Raw = Values;
+  const u32* poly;
+
+  DEVICE void fetch(Raw& raw, int limb) const { load(raw, poly + limb * N); }
+  DEVICE void decode(Values& x, const Raw& raw, u32 q) const {
+    UNROLL for (int i = 0; i < 16; i++) x[i] = raw[i] + BIAS * q;
+  }
+};

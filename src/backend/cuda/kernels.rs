@@ -1,0 +1,216 @@
+//! From the sources in `cuda/` to loaded kernels, through a cache of cubins.
+
+use super::constants;
+use super::nvrtc::{Compiled, Nvrtc};
+use crate::backend::BackendKind;
+use crate::math::N;
+use crate::protocol::profile::Profile;
+use crate::{Error, Preset, Result};
+use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+use cudarc::driver::{CudaContext, CudaFunction};
+use cudarc::nvrtc::Ptx;
+use rayon::prelude::*;
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, fs};
+
+/// One limb's worth of shared memory: a plane of digits, or an NTT's exchange tile.
+pub const LIMB_BYTES: usize = N * size_of::<u32>();
+/// Shared memory that the driver keeps back for each block.
+const RESERVED_BYTES: usize = 1 << 10;
+
+macro_rules! sources {
+    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../../../cuda/", $name)))),*] };
+}
+
+/// Each `.cu` file is compiled by itself, and all of them in parallel.
+const SOURCES: &[(&str, &str)] = &sources![
+    "fold_round.cu",
+    "expand_level.cu",
+    "complete_selectors.cu",
+    "row_select.cu",
+    "transpose.cu",
+    "unpack.cu",
+    "finish.cu",
+    "ceilings.cu",
+    "common.cuh",
+    "ptx.cuh",
+    "modular.cuh",
+    "ntt.cuh",
+    "crt.cuh",
+    "tree.cuh",
+    "fragments.cuh",
+];
+
+/// The kernels of one `.cu` file.
+pub fn kernel_names(file: &str) -> Vec<String> {
+    let stem = file.trim_end_matches(".cu");
+    let with = |prefix: &str, endings: &str| {
+        endings.split(' ').map(|ending| format!("{prefix}{ending}")).collect()
+    };
+    match stem {
+        "row_select" => with(
+            "row_select_",
+            "tensor_1 tensor_2 tensor_3 tensor_4 transposed_1 transposed_2 transposed_3 transposed_4 p_major_1 p_major_4",
+        ),
+        "transpose" => with("transpose_", "table queries products"),
+        "unpack" => with("", "unpack_key unpack_query load_plaintext"),
+        "finish" => with("", "finish"),
+        "ceilings" => with("ceiling_", "memory multiply tensor ntt"),
+        _ => with(stem, "_stage _inverse _digits _forward _accumulate"),
+    }
+}
+
+/// All that is fixed when the kernels are compiled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Variant {
+    pub preset: Preset,
+    pub float_quotients: bool,
+    /// Stage-level blocks for each multiprocessor, which sets their registers.
+    pub blocks: usize,
+    /// Exchange tiles of a stage-level block. A second one halves its barriers.
+    pub tiles: usize,
+}
+
+impl Variant {
+    /// The profile's choices, cut down to what its shared memory holds.
+    pub fn new(preset: Preset, profile: &Profile) -> Result<Self> {
+        let choices = [(2, 2), (2, 1), (1, 2), (1, 1)]
+            .into_iter()
+            .filter(|choice| choice.0 <= profile.tree_blocks);
+        let mut variants = choices.map(|(blocks, tiles)| Self {
+            preset,
+            float_quotients: profile.float_quotients,
+            blocks,
+            tiles,
+        });
+        let room = profile.shared_bytes + RESERVED_BYTES;
+        variants
+            .find(|variant| variant.blocks * (variant.stage_bytes() + RESERVED_BYTES) <= room)
+            .ok_or_else(|| {
+                Error::Usage(format!(
+                    "the profile for {:?} has too little shared memory for preset {preset}",
+                    profile.name
+                ))
+            })
+    }
+
+    /// Planes of digits in a stage-level block.
+    pub fn planes(&self) -> usize {
+        self.preset.expand_gadget().digits.max(self.preset.fold_gadget().digits)
+    }
+
+    /// The shared memory of a stage-level block.
+    pub fn stage_bytes(&self) -> usize {
+        (self.planes() + self.tiles) * LIMB_BYTES
+    }
+
+    /// Every file's name and text. GPIR_KERNEL_DIR names a folder whose files replace the
+    /// built-in ones, to try a kernel without a rebuild.
+    pub fn files(&self) -> Result<Vec<(&'static str, String)>> {
+        let folder = env::var_os("GPIR_KERNEL_DIR").map(PathBuf::from);
+        let read = |&(name, text): &(&'static str, &str)| match folder
+            .as_ref()
+            .map(|folder| folder.join(name))
+        {
+            Some(path) => {
+                Ok((name, fs::read_to_string(&path).map_err(Error::file("read", &path))?))
+            }
+            None => Ok((name, text.to_owned())),
+        };
+        SOURCES.iter().map(read).chain([Ok(("parameters.cuh", constants::header(self)))]).collect()
+    }
+}
+
+/// Compiles for one card.
+pub struct Compiler {
+    pub nvrtc: Arc<Nvrtc>,
+    pub architecture: u32,
+}
+
+impl Compiler {
+    fn options(&self) -> [String; 3] {
+        [
+            format!("--gpu-architecture=sm_{}", self.architecture),
+            "--std=c++17".into(),
+            "--ptxas-options=-v".into(),
+        ]
+    }
+
+    pub fn compile(&self, files: &[(&str, String)], main: usize) -> Result<Compiled> {
+        self.nvrtc.compile(files, main, &self.options()).map_err(|log| {
+            let ((major, minor), name) = (self.nvrtc.version, files[main].0);
+            BackendKind::Cuda.unavailable(format!(
+                "NVRTC {major}.{minor} cannot compile {name} for sm_{}; install a newer NVRTC. It said: {log}",
+                self.architecture
+            ))
+        })
+    }
+
+    /// A cache entry is a cubin, then its hash. The cache is only a shortcut: an entry that is
+    /// damaged is compiled again, and one that cannot be written is done without.
+    fn cubin(&self, files: &[(&str, String)], main: usize) -> Result<Vec<u8>> {
+        let inputs =
+            files.iter().enumerate().filter(|&(i, file)| i == main || file.0.ends_with(".cuh"));
+        let key = format!("{:?}", (self.nvrtc.version, self.options(), inputs.collect::<Vec<_>>()));
+        let path = dirs::cache_dir().map(|cache| {
+            cache.join("gpir").join(format!("{}.cubin", blake3::hash(key.as_bytes())))
+        });
+        let entry = path.as_ref().and_then(|path| fs::read(path).ok()).unwrap_or_default();
+        if let Some((cubin, hash)) = entry.split_last_chunk()
+            && blake3::hash(cubin) == *hash
+        {
+            return Ok(cubin.to_vec());
+        }
+        let cubin = self.compile(files, main)?.cubin;
+        if let Some(path) = path {
+            let _ = write_entry(&path, &cubin);
+        }
+        Ok(cubin)
+    }
+
+    pub fn load(
+        &self,
+        context: &Arc<CudaContext>,
+        variant: Variant,
+        shared_bytes: usize,
+    ) -> Result<Kernels> {
+        let files = variant.files()?;
+        let mains = (0..files.len())
+            .into_par_iter()
+            .with_max_len(1)
+            .filter(|&main| files[main].0.ends_with(".cu"));
+        let cubins: Vec<_> = mains
+            .map(|main| Ok((files[main].0, self.cubin(&files, main)?)))
+            .collect::<Result<_>>()?;
+        let mut functions = HashMap::new();
+        for (file, cubin) in cubins {
+            let module = context.load_module(Ptx::from_binary(cubin))?;
+            for name in kernel_names(file) {
+                let function = module.load_function(&name)?;
+                function.set_attribute(
+                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                    shared_bytes as i32,
+                )?;
+                functions.insert(name, function);
+            }
+        }
+        Ok(Kernels { variant, functions })
+    }
+}
+
+fn write_entry(path: &Path, cubin: &[u8]) -> std::io::Result<()> {
+    let folder = path.parent().expect("the cache is a folder");
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(&[cubin, blake3::hash(cubin).as_bytes()].concat())?;
+    Ok(file.persist(path).map(drop)?)
+}
+
+/// One variant's kernels, by name.
+pub struct Kernels {
+    pub variant: Variant,
+    pub functions: HashMap<String, CudaFunction>,
+}

@@ -1,0 +1,151 @@
+//! Every buffer on the device. They are sized once, from the plan alone.
+
+use super::constants::TABLES_BYTES;
+use crate::Result;
+use crate::math::{LIMBS, N};
+use crate::protocol::backend::{IN_FLIGHT, input};
+use crate::protocol::plan::{CIPHERTEXT_BYTES, POLY_BYTES, Plan, RowSelKernel};
+use crate::protocol::shape::{LANE_TILE, ROW_TILE, Shape};
+use crate::protocol::wire;
+use crate::rlwe::PLAINTEXT_BYTES;
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
+use std::sync::Arc;
+
+/// The (prime, slot) pairs. RowSel is one GEMM for each.
+pub const POINTS: usize = LIMBS * N;
+/// Query polynomials in a tile of the GEMM.
+pub const POLY_TILE: usize = 8;
+/// Slices of points take turns on this many streams.
+pub const SLICE_STREAMS: usize = 2;
+/// One step of one lane tile at one point.
+pub const TABLE_STEP_BYTES: u64 = (LANE_TILE * ROW_TILE * size_of::<u32>()) as u64;
+/// Kernels, graphs, and the pool's rounding.
+const OVERHEAD_BYTES: u64 = 128 << 20;
+
+/// Bytes of one slice's transposed queries, and of its products.
+pub fn slice_bytes(shape: &Shape, batch: usize, points: usize) -> (u64, u64) {
+    let (rows, lanes) = shape.padded();
+    let polys = (2 * batch).next_multiple_of(POLY_TILE);
+    let bytes = |count: usize| (points * polys * size_of::<u32>()) as u64 * count as u64;
+    (bytes(rows), bytes(lanes))
+}
+
+/// Bytes of the operation-level kernels' transformed digits, digits and coefficients. Every
+/// gadget has at least two digits.
+pub fn op_bytes(digit_polys: usize) -> [u64; 3] {
+    [1, LIMBS as u64, 2].map(|divisor| digit_polys as u64 * POLY_BYTES / divisor)
+}
+
+/// Bytes of one lane tile's polynomials, and of its packed plaintexts with a spare word.
+pub fn loading_bytes(shape: &Shape) -> (u64, u64) {
+    let plaintexts = (LANE_TILE * shape.rows) as u64;
+    (plaintexts * POLY_BYTES, plaintexts * PLAINTEXT_BYTES as u64 + 4)
+}
+
+/// One value for each buffer.
+pub struct Buffers<T> {
+    pub table: T,
+    pub keys: T,
+    /// One keys message, on its way to `keys`.
+    pub key_message: T,
+    pub slots: T,
+    pub selectors: T,
+    pub lanes: T,
+    /// Serves in turn for loading, for the operation-level kernels and for RowSel's slices.
+    pub scratch: T,
+    /// Twiddles and shifts, with integer and with float quotients.
+    pub tables: [T; 2],
+    pub input: [T; IN_FLIGHT],
+    pub replies: [T; IN_FLIGHT],
+}
+
+pub type Sizes = Buffers<u64>;
+
+impl Sizes {
+    pub fn new(plan: &Plan) -> Self {
+        let (shape, batch) = (&plan.shape, plan.max_batch);
+        let (table, slices) = match (plan.rowsel, shape.padded()) {
+            (RowSelKernel::PMajor, _) => ((shape.rows * shape.lanes()) as u64 * POLY_BYTES, 0),
+            (_, (rows, lanes)) => {
+                let (queries, products) = slice_bytes(shape, batch, plan.profile.slice_points);
+                let streams = SLICE_STREAMS.min(POINTS / plan.profile.slice_points) as u64;
+                (
+                    (rows * lanes) as u64 * POLY_BYTES + TABLE_STEP_BYTES,
+                    streams * (queries + products),
+                )
+            }
+        };
+        let (polys, plaintexts) = loading_bytes(shape);
+        let ciphertexts = |count: usize| count as u64 * CIPHERTEXT_BYTES;
+        Self {
+            table,
+            keys: ciphertexts(plan.key_slots * shape.preset.key_rows()),
+            key_message: wire::Keys::message_bytes(shape.preset) as u64,
+            slots: ciphertexts(batch * shape.slots()),
+            selectors: ciphertexts(batch * 2 * shape.bit_slots().max(1)),
+            lanes: ciphertexts(batch * shape.lanes()),
+            scratch: slices
+                .max(polys + plaintexts)
+                .max(op_bytes(plan.op_digit_polys()).iter().sum()),
+            tables: [TABLES_BYTES as u64; 2],
+            input: [(batch * input::stride(shape) * size_of::<u32>()) as u64; IN_FLIGHT],
+            replies: [(batch * wire::Reply::body_bytes(shape)) as u64; IN_FLIGHT],
+        }
+    }
+
+    pub fn total(&self) -> u64 {
+        let mut total = OVERHEAD_BYTES;
+        self.map(|&bytes| total += bytes.next_multiple_of(ALIGNMENT));
+        total
+    }
+}
+
+const ALIGNMENT: u64 = 512;
+
+impl<T> Buffers<T> {
+    fn map<U>(&self, mut f: impl FnMut(&T) -> U) -> Buffers<U> {
+        Buffers {
+            table: f(&self.table),
+            keys: f(&self.keys),
+            key_message: f(&self.key_message),
+            slots: f(&self.slots),
+            selectors: f(&self.selectors),
+            lanes: f(&self.lanes),
+            scratch: f(&self.scratch),
+            tables: self.tables.each_ref().map(&mut f),
+            input: self.input.each_ref().map(&mut f),
+            replies: self.replies.each_ref().map(&mut f),
+        }
+    }
+}
+
+/// The buffers, taken from the stream-ordered pool.
+pub struct Memory {
+    /// Each buffer's device address.
+    pub at: Buffers<u64>,
+    pub sizes: Sizes,
+    owned: Vec<CudaSlice<u8>>,
+    stream: Arc<CudaStream>,
+}
+
+impl Memory {
+    pub fn allocate(stream: &Arc<CudaStream>, sizes: Sizes) -> Result<Self> {
+        let mut allocations = Vec::new();
+        let at = sizes.map(|&bytes| {
+            let buffer = stream.alloc_zeros::<u8>(bytes as usize);
+            let address = buffer.as_ref().map_or(0, |buffer| buffer.device_ptr(stream).0);
+            allocations.push(buffer);
+            address
+        });
+        let owned = allocations.into_iter().collect::<Result<_, _>>()?;
+        Ok(Self { at, sizes, owned, stream: stream.clone() })
+    }
+}
+
+impl Drop for Memory {
+    /// The pool hands memory back at a synchronisation, and the next server may need it.
+    fn drop(&mut self) {
+        self.owned.clear();
+        let _ = self.stream.synchronize();
+    }
+}

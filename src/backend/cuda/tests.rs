@@ -1,0 +1,161 @@
+//! Compile checks, which need only NVRTC, and the shared suite, which needs a card.
+
+use super::constants::power_of_two;
+use super::kernels::{Compiler, Variant, kernel_names};
+use super::launch::{Launcher, Tiling};
+use super::nvrtc::Nvrtc;
+use crate::Preset;
+use crate::backend::suite::{self, Case};
+use crate::math::{LIMBS, N, PRIMES, Poly};
+use crate::protocol::backend::{Array, Device};
+use crate::protocol::plan::{CIPHERTEXT_BYTES, MAX_BATCH, RowSelKernel, TreeKernels};
+use crate::protocol::profile::Profile;
+use crate::protocol::shape::Shape;
+use crate::rlwe::ciphertext::Ciphertext;
+use rayon::prelude::*;
+use std::sync::Arc;
+
+const ROWSELS: [RowSelKernel; 3] =
+    [RowSelKernel::Tensor, RowSelKernel::Transposed, RowSelKernel::PMajor];
+const CARDS: [(&str, u32); 3] = [("a100", 80), ("h100", 90), ("rtx5090", 120)];
+
+pub fn read(launcher: &Launcher, array: Array, query: usize, index: usize) -> Ciphertext {
+    let (shape, at) = (&launcher.plan.shape, &launcher.memory.at);
+    let (base, count, montgomery_bits) = match array {
+        Array::Slots => (at.slots, shape.slots(), 0),
+        Array::Selectors => (at.selectors, 2 * shape.bit_slots(), 32),
+        Array::Lanes => (at.lanes, shape.lanes(), 0),
+    };
+    let mut words = vec![0u32; 2 * LIMBS * N];
+    let address = base + (query * count + index) as u64 * CIPHERTEXT_BYTES;
+    // SAFETY: the ciphertext lies inside its array, and the batch was collected.
+    unsafe { cudarc::driver::result::memcpy_dtoh_sync(&mut words, address) }.unwrap();
+    let scales = PRIMES.map(|prime| prime.invert(power_of_two(prime, montgomery_bits)));
+    let [a, b] = [0, 1].map(|half| {
+        Poly::from_fn(|limb, slot| {
+            let word = words
+                [(half * LIMBS + limb) * N + (slot >> 2 & 3) * 1024 + (slot >> 4) * 4 + slot % 4];
+            assert!(word < PRIMES[limb].q, "{array:?} {index} is not reduced");
+            PRIMES[limb].mul(word, scales[limb])
+        })
+    });
+    Ciphertext { a, b }
+}
+
+/// The number just before `label` in ptxas's report.
+fn reported(report: &str, label: &str) -> usize {
+    let before =
+        &report[..report.find(label).unwrap_or_else(|| panic!("no {label:?} in {report}"))];
+    before.split_whitespace().last().unwrap().parse().unwrap()
+}
+
+#[test]
+fn every_kernel_compiles_for_every_card_without_spills() {
+    let nvrtc = Arc::new(Nvrtc::load(13).expect("scripts/test installs NVRTC"));
+    for (card, architecture) in CARDS {
+        for preset in Preset::ALL {
+            let profile = Profile::built_in(card).unwrap();
+            let variant = Variant::new(preset, &profile).unwrap();
+            assert!(variant.stage_bytes() <= profile.shared_bytes);
+            let (compiler, files) =
+                (Compiler { nvrtc: nvrtc.clone(), architecture }, variant.files().unwrap());
+            files.par_iter().enumerate().filter(|(_, file)| file.0.ends_with(".cu")).for_each(
+                |(main, file)| {
+                    let compiled = compiler.compile(&files, main).unwrap();
+                    assert!(compiled.cubin.starts_with(b"\x7fELF"));
+                    assert!(!compiled.log.contains("warning"), "{}", compiled.log);
+                    let reports: Vec<_> =
+                        compiled.log.split("Compiling entry function '").skip(1).collect();
+                    assert_eq!(reports.len(), kernel_names(file.0).len(), "{}", compiled.log);
+                    for name in kernel_names(file.0) {
+                        let report = reports
+                            .iter()
+                            .find(|report| report.starts_with(&format!("{name}'")))
+                            .unwrap();
+                        let local = reported(report, "bytes stack frame")
+                            + reported(report, "bytes spill stores");
+                        assert_eq!(local, 0, "{preset} on {card}: {report}");
+                    }
+                },
+            );
+        }
+    }
+}
+
+#[test]
+fn every_gemm_tiling_covers_its_batch_and_fits_its_card() {
+    for (card, _) in CARDS {
+        for tile_polys in [8, 16, 32, 64] {
+            let profile = Profile { tile_polys, ..Profile::built_in(card).unwrap() };
+            for (rows, batch) in
+                (1..=1024).step_by(31).flat_map(|rows| (1..=MAX_BATCH).map(move |b| (rows, b)))
+            {
+                let tiling = Tiling::new(
+                    &Shape { preset: Preset::Compact, rows, columns: 1, planes: 1 },
+                    batch,
+                    &profile,
+                );
+                let queries_in_block = 4 * tiling.teams * tiling.tiles;
+                assert!(
+                    (batch..batch + queries_in_block).contains(&(tiling.blocks * queries_in_block))
+                );
+                assert!(
+                    tiling.tiles <= 4
+                        && tiling.teams <= 2
+                        && tiling.shared_bytes <= profile.shared_bytes
+                );
+            }
+        }
+    }
+}
+
+fn open() -> Box<dyn Device> {
+    super::find().unwrap().swap_remove(0).device
+}
+
+/// The card's own profile, and those of the cards whose kernels it can also run.
+fn profiles() -> Vec<Profile> {
+    let own = open().profile();
+    let others = ["a100", "rtx5090"].map(|card| Profile::built_in(card).unwrap());
+    let others: Vec<_> =
+        others.into_iter().filter(|other| other.shared_bytes <= own.shared_bytes).collect();
+    [vec![own], others].concat()
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn every_step_matches_the_reference() {
+    for profile in profiles() {
+        suite::every_step_matches_the_reference(&open, &profile, &ROWSELS);
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn every_plan_gives_the_same_replies() {
+    suite::every_plan_gives_the_same_replies(&open, &open().profile(), &ROWSELS);
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn the_deepest_tree_matches_the_reference() {
+    let case = Case::new(Preset::Compact, [600, 2, 1], 1);
+    case.check_steps(open(), &case.plan(None, RowSelKernel::Tensor, open().profile()));
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn batches_of_every_tiling_decode() {
+    let mut case = Case::new(Preset::Compact, [70, 150, 1], 70);
+    let sizes = [70, 1, 3, 8, 12, 16, 17, 32, 33];
+    let mut replies = Vec::new();
+    for (profile, tile_polys) in profiles().into_iter().zip([64, 32, 16]) {
+        for rowsel in ROWSELS {
+            // Without graphs on the other cards' profiles, and with op-level work in pieces.
+            let profile = Profile { tile_polys, graphs: tile_polys == 64, ..profile.clone() };
+            let kernels = (rowsel == RowSelKernel::PMajor).then_some(TreeKernels::Op);
+            replies.push(case.check_batches(open(), &case.plan(kernels, rowsel, profile), &sizes));
+        }
+    }
+    assert!(replies.iter().all(|each| *each == replies[0]));
+}
