@@ -170,6 +170,11 @@ impl Layout {
         [self.shape.rows, self.shape.columns, self.shape.planes]
     }
 
+    /// The bytes of data that the plaintext matrix has room for.
+    pub fn capacity_bytes(&self) -> u64 {
+        self.shape.rows as u64 * self.shape.lanes() as u64 * PAYLOAD_BYTES as u64
+    }
+
     /// The base-2 logarithm of a bound on the probability that noise fails a lookup.
     pub fn failure_log2(&self) -> f64 {
         self.shape.failure_log2()
