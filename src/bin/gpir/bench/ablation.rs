@@ -1,0 +1,107 @@
+//! `--ablation`: from the plainest server to the fastest, one technique a row.
+
+use super::clients::Clients;
+use super::measure::Run;
+use super::report::{PhaseMs, Report};
+use crate::output;
+use anyhow::Result;
+use gpir::{BackendKind, Database, PlanReport, Preset, Profile, RowSelKernel, Server, TreeKernels};
+use serde::Serialize;
+use std::time::Duration;
+
+/// The first steps are slow and far apart, so a few batches tell them from each other.
+const SLOW_STEPS: usize = 5;
+const SLOW_BATCHES: usize = 5;
+
+#[derive(Serialize)]
+pub struct Table {
+    ablation: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    technique: &'static str,
+    #[serde(flatten)]
+    report: Report,
+}
+
+pub fn measure(database: &Database, opening: Duration, full: Run) -> Result<Table> {
+    let plan = Server::plan(database, &full.options)?;
+    let cuda = plan.device.backend == BackendKind::Cuda;
+    let mut clients = Clients::default();
+    let row = |(technique, run): (&'static str, Run)| {
+        output::note(format_args!("measuring {technique}"));
+        Ok(Row { technique, report: run.measure(database, opening, &mut clients)? })
+    };
+    Ok(Table { ablation: steps(&full, &plan, cuda).into_iter().map(row).collect::<Result<_>>()? })
+}
+
+/// Each step is the one before it with one change.
+fn steps(full: &Run, plan: &PlanReport, cuda: bool) -> Vec<(&'static str, Run)> {
+    fn profile(run: &mut Run) -> &mut Profile {
+        run.options.profile.as_mut().expect("the baseline has a profile")
+    }
+    let mut run = Run { warm_up: 1, overlap: false, ..full.clone() };
+    run.batches = full.batches.min(SLOW_BATCHES);
+    run.options.max_batch = Some(1);
+    run.options.preset = Some(Preset::Paper);
+    run.options.kernels = Some(TreeKernels::Op);
+    run.options.rowsel = Some(RowSelKernel::PMajor);
+    run.options.profile = Some(plan.profile.clone());
+    profile(&mut run).graphs = false;
+    profile(&mut run).float_quotients = false;
+
+    let mut steps = vec![("baseline", run.clone())];
+    let mut add = |technique, applies: bool, change: &dyn Fn(&mut Run)| {
+        if applies {
+            change(&mut run);
+            steps.push((technique, run.clone()));
+        }
+    };
+    add("+ batching", true, &|run| run.options.max_batch = Some(plan.max_batch));
+    add("+ stage-level kernels", true, &|run| run.options.kernels = Some(TreeKernels::Stage));
+    add("+ hybrid kernels", true, &|run| run.options.kernels = None);
+    add("+ transposed RowSel", true, &|run| run.options.rowsel = Some(RowSelKernel::Transposed));
+    add("+ tensor cores", cuda, &|run| run.options.rowsel = Some(RowSelKernel::Tensor));
+    add("+ CUDA graph", cuda, &|run| profile(run).graphs = true);
+    add("+ overlapped copies", true, &|run| run.overlap = true);
+    let float_quotients = cuda && plan.profile.float_quotients;
+    add("+ floating-point quotients", float_quotients, &|run| profile(run).float_quotients = true);
+    add("+ compact preset", true, &|run| run.options.preset = Some(Preset::Compact));
+
+    for (_, run) in &mut steps[SLOW_STEPS..] {
+        (run.warm_up, run.batches) = (full.warm_up, full.batches);
+    }
+    steps
+}
+
+impl Table {
+    /// The replies that were right, and those that were wrong.
+    pub fn verdict(&self) -> (usize, usize) {
+        let reports = self.ablation.iter().map(|row| &row.report);
+        reports.fold((0, 0), |(verified, wrong), row| (verified + row.verified, wrong + row.wrong))
+    }
+
+    pub fn text(&self) -> String {
+        let baseline = &self.ablation[0].report;
+        let row = |Row { technique, report }: &Row| {
+            let Report { batch, qps, batch_ms, wrong, .. } = report;
+            let PhaseMs { expand, row_select, fold, .. } = report.phase_ms;
+            let gain = qps / baseline.qps;
+            format!(
+                "{technique:<27}{batch:>5}{qps:>11.1}{gain:>7.2}x{batch_ms:>10.2}\
+                 {expand:>9.2}{row_select:>9.2}{fold:>9.2}{wrong:>7}\n"
+            )
+        };
+        format!(
+            "{} on {}, {}; times in ms\n\
+             The baseline has preset paper, operation-level kernels and p-major RowSel.\n\n\
+             technique                  batch  queries/s    gain   latency   \
+             expand   rowsel     fold  wrong\n{}",
+            baseline.backend,
+            baseline.device,
+            bytesize::ByteSize(baseline.db_bytes),
+            self.ablation.iter().map(row).collect::<String>(),
+        )
+    }
+}

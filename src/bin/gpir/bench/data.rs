@@ -1,0 +1,40 @@
+//! Random data, and the checks that refuse too much of it before any is made.
+
+use crate::{engine, output};
+use anyhow::{Result, ensure};
+use gpir::{BackendKind, Database, DeviceInfo, Format, Options};
+use std::io::Read;
+
+/// A plaintext coefficient carries 29 bits in four 32-bit residues, so no table is smaller.
+const LEAST_EXPANSION: f64 = 128.0 / 29.0;
+
+pub fn random_database(size: u64, record_size: usize, device: &DeviceInfo) -> Result<Database> {
+    let needed = (size as f64 * LEAST_EXPANSION) as u64;
+    if let Some(free) = device.free_bytes {
+        ensure!(
+            needed <= free,
+            "a database of {} needs at least {} but {} has {} free; lower --size",
+            bytesize::ByteSize(size),
+            output::bytes(needed),
+            device.name,
+            output::bytes(free),
+        );
+    }
+    check_host_memory(size, "the random data", "--size")?;
+    let noise = blake3::Hasher::new().finalize_xof().take(size);
+    Ok(Database::from_reader(noise, Format::Records(record_size))?)
+}
+
+/// Refuses `needed` bytes for `purpose` if the host lacks them, and names the flag to lower.
+pub fn check_host_memory(needed: u64, purpose: &str, flag: &str) -> Result<()> {
+    let mut host = Options::default();
+    host.backend = Some(BackendKind::Cpu);
+    let free = engine::probe(&host)?.device.free_bytes.unwrap_or(u64::MAX);
+    ensure!(
+        needed <= free,
+        "holding {purpose} needs {} but the host has {} free; lower {flag}",
+        output::bytes(needed),
+        output::bytes(free),
+    );
+    Ok(())
+}

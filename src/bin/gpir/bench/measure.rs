@@ -1,0 +1,134 @@
+//! One run: load, warm up, time, then check.
+
+use super::clients::{self, Clients};
+use super::data;
+use super::report::{PhaseMs, Rates, Report, Shares};
+use crate::engine;
+use anyhow::Result;
+use gpir::{Answers, Database, Options, Phases, Server};
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+#[derive(Clone)]
+pub struct Run {
+    pub options: Options,
+    /// Batches before the clock starts.
+    pub warm_up: usize,
+    /// Batches in each timed pass.
+    pub batches: usize,
+    /// Whether throughput comes from a second pass, with two batches in flight.
+    pub overlap: bool,
+}
+
+/// The server's side of a run.
+struct Timings {
+    /// Of every batch, warm-up included.
+    answers: Vec<Answers>,
+    latencies: Vec<Duration>,
+    phases: Vec<Phases>,
+    /// Of the pass that gives the throughput.
+    pass: Duration,
+}
+
+impl Run {
+    /// `opening` is the time that it took to open the database.
+    pub fn measure(
+        &self,
+        database: &Database,
+        opening: Duration,
+        clients: &mut Clients,
+    ) -> Result<Report> {
+        let start = Instant::now();
+        let mut server = engine::load(database, &self.options)?;
+        let loading = opening + start.elapsed();
+        let (layout, plan) = (server.layout().clone(), server.report().clone());
+
+        let batches = self.warm_up + self.batches * if self.overlap { 2 } else { 1 };
+        let traffic = batches * plan.max_batch * (layout.query_bytes() + layout.reply_bytes());
+        data::check_host_memory(traffic as u64, "the queries and replies", "--batches")?;
+        let clients = clients.take(&layout, plan.max_batch)?;
+        clients.iter().try_for_each(|client| server.add_keys(client.keys()))?;
+        let trials = clients::make_trials(clients, database.records(), batches)?;
+        let batch = |i: usize| trials.iter().map(|trials| trials[i].lookup.query()).collect();
+
+        let timings = self.time(&mut server, &(0..batches).map(batch).collect::<Vec<_>>())?;
+        let ceilings = server.ceilings()?;
+
+        let replies: Vec<_> = timings.answers.into_iter().map(|batch| batch.replies).collect();
+        let outcomes = clients::check_replies(clients, &trials, &replies, database);
+        let verified = outcomes.iter().flatten().filter(|outcome| outcome.right).count();
+        let phase = |time: fn(&Phases) -> Duration| median_ms(timings.phases.iter().map(time));
+        let phase_ms = PhaseMs {
+            expand: phase(|phases| phases.expand),
+            row_select: phase(|phases| phases.row_select),
+            fold: phase(|phases| phases.fold),
+            finish: phase(|phases| phases.finish),
+        };
+        Ok(Report {
+            device: plan.device.name.clone(),
+            backend: plan.device.backend.to_string(),
+            preset: layout.preset().to_string(),
+            kernels: engine::kernels_name(self.options.kernels),
+            rowsel: plan.rowsel.to_string(),
+            shape: (&layout).into(),
+            db_bytes: database.bytes(),
+            record_bytes: database.longest_record(),
+            device_bytes: plan.device_bytes,
+            load_s: loading.as_secs_f64(),
+            batch: plan.max_batch,
+            batches: self.batches,
+            distinct_keys: clients.iter().map(|client| client.keys()).collect::<HashSet<_>>().len(),
+            qps: (self.batches * plan.max_batch) as f64 / timings.pass.as_secs_f64(),
+            batch_ms: median_ms(timings.latencies),
+            phase_ms,
+            ceilings: ceilings.map(Rates::from),
+            share_of_ceiling: ceilings.map(|ceilings| Shares::new(&plan, &phase_ms, &ceilings)),
+            client_query_ms: median_ms(trials[0].iter().map(|trial| trial.query_time)),
+            client_decode_ms: median_ms(outcomes[0].iter().map(|outcome| outcome.decode_time)),
+            query_bytes: layout.query_bytes(),
+            reply_bytes: layout.reply_bytes(),
+            key_bytes: layout.key_bytes(),
+            verified,
+            wrong: batches * plan.max_batch - verified,
+        })
+    }
+
+    /// The passes follow each other with no pause, in which a GPU would lower its clock.
+    fn time(&self, server: &mut Server, batches: &[Vec<&[u8]>]) -> Result<Timings> {
+        let (warm_up, timed) = batches.split_at(self.warm_up);
+        let (serial, overlapped) = timed.split_at(self.batches);
+        let mut answers = two_in_flight(server, warm_up)?;
+
+        let (mut latencies, mut phases) = (Vec::new(), Vec::new());
+        for queries in serial {
+            let start = Instant::now();
+            let batch = server.answer(queries)?;
+            latencies.push(start.elapsed());
+            phases.push(batch.phases);
+            answers.push(batch);
+        }
+
+        let start = Instant::now();
+        answers.extend(two_in_flight(server, overlapped)?);
+        let pass = if self.overlap { start.elapsed() } else { latencies.iter().sum() };
+        Ok(Timings { answers, latencies, phases, pass })
+    }
+}
+
+fn two_in_flight(server: &mut Server, batches: &[Vec<&[u8]>]) -> Result<Vec<Answers>> {
+    let Some((first, rest)) = batches.split_first() else { return Ok(Vec::new()) };
+    let mut answers = Vec::with_capacity(batches.len());
+    server.submit(first)?;
+    for queries in rest {
+        server.submit(queries)?;
+        answers.push(server.collect()?);
+    }
+    answers.push(server.collect()?);
+    Ok(answers)
+}
+
+fn median_ms(times: impl IntoIterator<Item = Duration>) -> f64 {
+    let mut times: Vec<Duration> = times.into_iter().collect();
+    times.sort_unstable();
+    ((times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2).as_nanos() as f64 / 1e6
+}

@@ -1,0 +1,83 @@
+//! `gpir bench`: throughput and latency, with every reply checked.
+
+mod ablation;
+mod clients;
+mod data;
+mod measure;
+mod report;
+
+use crate::engine::{self, Engine};
+use crate::{output, parse};
+use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
+use clients::Clients;
+use gpir::Database;
+use measure::Run;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("source").required(true))]
+pub struct Args {
+    /// Measure on this much random data, such as 2GiB
+    #[arg(long, value_name = "S", group = "source", value_parser = parse::size)]
+    size: Option<u64>,
+    /// The size of each random record
+    #[arg(long, value_name = "N", default_value = "2000", conflicts_with = "db")]
+    #[arg(value_parser = parse::record_size)]
+    record_size: usize,
+    /// Measure on this database file
+    #[arg(long, group = "source")]
+    db: Option<PathBuf>,
+    /// Queries in a batch, each from its own client, from 1 to 128 [default: the profile's]
+    #[arg(long, value_name = "B", value_parser = parse::batch())]
+    batch: Option<usize>,
+    /// Batches in each timed pass, from 1 to 1000 [default: 20 on a GPU, otherwise 2]
+    #[arg(long, value_name = "K", value_parser = RangedU64ValueParser::<usize>::from(1..=1000))]
+    batches: Option<usize>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Add the techniques one at a time, and measure each step
+    #[arg(long, conflicts_with_all = ["preset", "kernels", "rowsel"])]
+    ablation: bool,
+    #[command(flatten)]
+    engine: Engine,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut options = args.engine.options()?;
+    options.max_batch = args.batch;
+    let probe = engine::probe(&options)?;
+    let (warm_up, batches) = if probe.device.hardware { (3, 20) } else { (1, 2) };
+    let run = Run { options, warm_up, batches: args.batches.unwrap_or(batches), overlap: true };
+
+    let start = Instant::now();
+    let (database, opening) = match (&args.db, args.size) {
+        (Some(path), _) => (Database::open(path)?, start.elapsed()),
+        (None, size) => {
+            let size = size.expect("clap requires --size or --db");
+            (data::random_database(size, args.record_size, &probe.device)?, Duration::ZERO)
+        }
+    };
+
+    let (verified, wrong) = if args.ablation {
+        let table = ablation::measure(&database, opening, run)?;
+        if args.json {
+            output::print_json(&table)?
+        } else {
+            output::print(table.text())?
+        }
+        table.verdict()
+    } else {
+        let report = run.measure(&database, opening, &mut Clients::default())?;
+        if args.json {
+            output::print_json(&report)?
+        } else {
+            output::print(report.text())?
+        }
+        (report.verified, report.wrong)
+    };
+    ensure!(wrong == 0, "{wrong} of {} replies were wrong", verified + wrong);
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! What a run found. The field names are those of `--json`.
+
+use crate::output::{self, Shape, bytes};
+use gpir::{Ceilings, PlanReport, RowSelKernel};
+use serde::Serialize;
+
+/// The 8-bit products that tensor cores spend on one modular product.
+const BYTE_PRODUCTS: f64 = 10.0;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub device: String,
+    pub backend: String,
+    pub preset: String,
+    pub kernels: String,
+    pub rowsel: String,
+    pub shape: Shape,
+    pub db_bytes: u64,
+    pub record_bytes: usize,
+    pub device_bytes: u64,
+    pub load_s: f64,
+    pub batch: usize,
+    pub batches: usize,
+    pub distinct_keys: usize,
+    pub qps: f64,
+    pub batch_ms: f64,
+    pub phase_ms: PhaseMs,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceilings: Option<Rates>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share_of_ceiling: Option<Shares>,
+    pub client_query_ms: f64,
+    pub client_decode_ms: f64,
+    pub query_bytes: usize,
+    pub reply_bytes: usize,
+    pub key_bytes: usize,
+    pub verified: usize,
+    pub wrong: usize,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct PhaseMs {
+    pub expand: f64,
+    pub row_select: f64,
+    pub fold: f64,
+    pub finish: f64,
+}
+
+/// A device's ceilings.
+#[derive(Serialize)]
+pub struct Rates {
+    ntts_per_s: f64,
+    memory_bytes_per_s: f64,
+    multiply_adds_per_s: f64,
+    byte_multiply_adds_per_s: f64,
+}
+
+impl From<Ceilings> for Rates {
+    fn from(ceilings: Ceilings) -> Self {
+        Self {
+            ntts_per_s: ceilings.ntts,
+            memory_bytes_per_s: ceilings.memory_bytes,
+            multiply_adds_per_s: ceilings.multiply_adds,
+            byte_multiply_adds_per_s: ceilings.byte_multiply_adds,
+        }
+    }
+}
+
+/// The time that a phase would take at its ceiling, over the time that it took.
+#[derive(Serialize)]
+pub struct Shares {
+    expand: f64,
+    row_select_memory: f64,
+    row_select_multiply: f64,
+    fold: f64,
+}
+
+impl Shares {
+    pub fn new(plan: &PlanReport, phases: &PhaseMs, ceilings: &Ceilings) -> Self {
+        // A table of one column has no tournament, and so no time to divide by.
+        let share = |work: u64, rate: f64, ms: f64| match work {
+            0 => 0.0,
+            _ => work as f64 / rate / (ms / 1e3),
+        };
+        let products = match plan.rowsel {
+            RowSelKernel::Tensor => ceilings.byte_multiply_adds / BYTE_PRODUCTS,
+            _ => ceilings.multiply_adds,
+        };
+        let row_select = |work, rate| share(work, rate, phases.row_select);
+        Self {
+            expand: share(plan.expand_ntts, ceilings.ntts, phases.expand),
+            row_select_memory: row_select(plan.row_select_bytes, ceilings.memory_bytes),
+            row_select_multiply: row_select(plan.row_select_products, products),
+            fold: share(plan.fold_ntts, ceilings.ntts, phases.fold),
+        }
+    }
+}
+
+impl Report {
+    pub fn text(&self) -> String {
+        let share = |share: fn(&Shares) -> f64, rate: &str| {
+            let text = |shares| format!(", {:.0}% of the {rate} rate", 100.0 * share(shares));
+            self.share_of_ceiling.as_ref().map(text).unwrap_or_default()
+        };
+        let ms = |time: f64| format!("{time:.3} ms");
+        let row_select = ms(self.phase_ms.row_select)
+            + &share(|shares| shares.row_select_memory, "memory")
+            + &share(|shares| shares.row_select_multiply, "multiply");
+        let Self { preset, kernels, rowsel, client_query_ms, client_decode_ms, .. } = self;
+        let fields = [
+            ("device", format!("{} on {}", self.backend, self.device)),
+            ("database", bytes(self.db_bytes)),
+            ("longest record", bytes(self.record_bytes as u64)),
+            ("shape", self.shape.to_string()),
+            ("engine", format!("preset {preset}, kernels {kernels}, rowsel {rowsel}")),
+            ("device memory", bytes(self.device_bytes)),
+            ("load", format!("{:.2} s", self.load_s)),
+            ("batch", format!("{}, from {} client(s)", self.batch, self.distinct_keys)),
+            ("throughput", format!("{:.1} queries/s", self.qps)),
+            ("latency", format!("{} a batch, the median of {}", ms(self.batch_ms), self.batches)),
+            ("  expand", ms(self.phase_ms.expand) + &share(|shares| shares.expand, "NTT")),
+            ("  row select", row_select),
+            ("  fold", ms(self.phase_ms.fold) + &share(|shares| shares.fold, "NTT")),
+            ("  finish", ms(self.phase_ms.finish)),
+            ("client", format!("{client_query_ms:.2} ms to ask, {client_decode_ms:.2} to decode")),
+            ("keys", bytes(self.key_bytes as u64)),
+            ("query", bytes(self.query_bytes as u64)),
+            ("reply", bytes(self.reply_bytes as u64)),
+            ("replies", format!("{} verified, {} wrong", self.verified, self.wrong)),
+        ];
+        let ceilings = self.ceilings.as_ref().map(|rates| ("ceilings", rates.text()));
+        output::fields(fields.into_iter().chain(ceilings))
+    }
+}
+
+impl Rates {
+    fn text(&self) -> String {
+        format!(
+            "{:.1} M NTTs/s, {:.2} TB/s, {:.2} T multiply-adds/s, {:.0} T on bytes",
+            self.ntts_per_s / 1e6,
+            self.memory_bytes_per_s / 1e12,
+            self.multiply_adds_per_s / 1e12,
+            self.byte_multiply_adds_per_s / 1e12,
+        )
+    }
+}

@@ -1,0 +1,115 @@
+//! The flags that choose a backend, a preset and kernels.
+
+use crate::output;
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use gpir::{
+    BackendKind, Database, Format, Options, PlanReport, Preset, Profile, RowSelKernel, Server,
+    TreeKernels,
+};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Engine")]
+pub struct Engine {
+    /// Where the server runs; auto takes CUDA, then a hardware wgpu adapter, then the CPU
+    #[arg(long, default_value = "auto")]
+    backend: BackendFlag,
+    /// The parameters; auto takes the fastest for the database
+    #[arg(long, default_value = "auto")]
+    preset: PresetFlag,
+    /// The kernels of ExpandQuery and ColTor; hybrid chooses for each level
+    #[arg(long, default_value = "hybrid")]
+    kernels: KernelsFlag,
+    /// RowSel's kernel; auto chooses by batch size
+    #[arg(long, default_value = "auto")]
+    rowsel: RowSelFlag,
+    /// The tuning: a100, h100, rtx5090 or a file [default: the device's own]
+    #[arg(long, value_name = "NAME|FILE")]
+    profile: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum BackendFlag {
+    Auto,
+    Cuda,
+    Wgpu,
+    Cpu,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PresetFlag {
+    Auto,
+    Paper,
+    Compact,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum KernelsFlag {
+    Hybrid,
+    Op,
+    Stage,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum RowSelFlag {
+    Auto,
+    Tensor,
+    Transposed,
+    PMajor,
+}
+
+impl Engine {
+    pub fn options(&self) -> Result<Options> {
+        let mut options = Options::default();
+        options.backend = match self.backend {
+            BackendFlag::Auto => None,
+            BackendFlag::Cuda => Some(BackendKind::Cuda),
+            BackendFlag::Wgpu => Some(BackendKind::Wgpu),
+            BackendFlag::Cpu => Some(BackendKind::Cpu),
+        };
+        options.preset = match self.preset {
+            PresetFlag::Auto => None,
+            PresetFlag::Paper => Some(Preset::Paper),
+            PresetFlag::Compact => Some(Preset::Compact),
+        };
+        options.kernels = match self.kernels {
+            KernelsFlag::Hybrid => None,
+            KernelsFlag::Op => Some(TreeKernels::Op),
+            KernelsFlag::Stage => Some(TreeKernels::Stage),
+        };
+        options.rowsel = match self.rowsel {
+            RowSelFlag::Auto => None,
+            RowSelFlag::Tensor => Some(RowSelKernel::Tensor),
+            RowSelFlag::Transposed => Some(RowSelKernel::Transposed),
+            RowSelFlag::PMajor => Some(RowSelKernel::PMajor),
+        };
+        options.profile = self.profile.as_deref().map(profile).transpose()?;
+        Ok(options)
+    }
+}
+
+fn profile(name: &Path) -> Result<Profile> {
+    let built_in = name.to_str().and_then(Profile::built_in);
+    built_in
+        .map_or_else(|| Profile::read(name), Ok)
+        .context("--profile takes a100, h100, rtx5090 or a file")
+}
+
+/// The device and the profile that these options lead to, whatever the database.
+pub fn probe(options: &Options) -> Result<PlanReport> {
+    Ok(Server::plan(&Database::from_reader(&[0][..], Format::Records(1))?, options)?)
+}
+
+/// Loads a server, and says where it runs and why.
+pub fn load(database: &Database, options: &Options) -> Result<Server> {
+    let server = Server::load(database, options)?;
+    let PlanReport { device, reason, .. } = server.report();
+    output::note(format_args!("using {} on {}: {reason}", device.backend, device.name));
+    Ok(server)
+}
+
+/// The value of `--kernels` that gives this choice.
+pub fn kernels_name(kernels: Option<TreeKernels>) -> String {
+    kernels.map_or("hybrid".into(), |forced| forced.to_string())
+}

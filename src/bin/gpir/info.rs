@@ -1,0 +1,128 @@
+//! `gpir info`: a database's contents and layout, and the plan for serving it.
+
+use crate::engine::Engine;
+use crate::output::{self, Shape, bytes};
+use crate::parse;
+use anyhow::Result;
+use bytesize::ByteSize;
+use gpir::{Database, Format, Layout, PlanReport, Server, TreeLevel};
+use serde_json::{Value, json};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The database file
+    db: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Add the device, the kernels and the memory that a server would use, loading nothing
+    #[arg(long)]
+    plan: bool,
+    /// The batch size to plan for, from 1 to 128 [default: the profile's]
+    #[arg(long, value_name = "B", requires = "plan", value_parser = parse::batch())]
+    batch: Option<usize>,
+    #[command(flatten)]
+    engine: Engine,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut options = args.engine.options()?;
+    options.max_batch = args.batch;
+    let database = Database::open(&args.db)?;
+    let layout = database.layout(options.preset)?;
+    let plan = args.plan.then(|| Server::plan(&database, &options)).transpose()?;
+    if args.json {
+        let mut info = database_json(&database, &layout);
+        if let Some(plan) = &plan {
+            info["plan"] = plan_json(plan);
+        }
+        return output::print_json(&info);
+    }
+    let plan = plan.as_ref().map(plan_text).unwrap_or_default();
+    output::print(database_text(&database, &layout) + &plan)
+}
+
+fn fill(database: &Database, layout: &Layout) -> f64 {
+    database.bytes() as f64 / layout.capacity_bytes() as f64
+}
+
+fn fits(plan: &PlanReport) -> Option<bool> {
+    plan.device.free_bytes.map(|free| plan.device_bytes <= free)
+}
+
+fn database_json(database: &Database, layout: &Layout) -> Value {
+    json!({
+        "format": if database.format() == Format::Lines { "lines" } else { "records" },
+        "records": database.records(),
+        "db_bytes": database.bytes(),
+        "record_bytes": database.longest_record(),
+        "version": output::hex(&layout.version()),
+        "preset": layout.preset().to_string(),
+        "shape": Shape::from(layout),
+        "fill": fill(database, layout),
+        "key_bytes": layout.key_bytes(),
+        "query_bytes": layout.query_bytes(),
+        "reply_bytes": layout.reply_bytes(),
+        "failure_log2": layout.failure_log2(),
+    })
+}
+
+fn database_text(database: &Database, layout: &Layout) -> String {
+    let kind = if database.format() == Format::Lines { "line(s)" } else { "of fixed size" };
+    output::fields([
+        ("records", format!("{} {kind}", database.records())),
+        ("data", bytes(database.bytes())),
+        ("longest record", bytes(database.longest_record() as u64)),
+        ("version", output::hex(&layout.version())),
+        ("preset", layout.preset().to_string()),
+        ("shape", Shape::from(layout).to_string()),
+        ("fill", format!("{:.1}%", 100.0 * fill(database, layout))),
+        ("keys", bytes(layout.key_bytes() as u64)),
+        ("query", bytes(layout.query_bytes() as u64)),
+        ("reply", bytes(layout.reply_bytes() as u64)),
+        ("failure bound", format!("2^{} for each lookup", layout.failure_log2().ceil())),
+    ])
+}
+
+fn plan_json(plan: &PlanReport) -> Value {
+    let level = |level: &TreeLevel| {
+        json!({
+            "name": level.name,
+            "nodes": level.nodes,
+            "working_set_bytes": level.working_set_bytes,
+            "kernels": level.kernels.to_string(),
+        })
+    };
+    json!({
+        "backend": plan.device.backend.to_string(),
+        "device": plan.device.name,
+        "reason": plan.reason,
+        "profile": plan.profile,
+        "batch": plan.max_batch,
+        "rowsel": plan.rowsel.to_string(),
+        "device_bytes": plan.device_bytes,
+        "free_bytes": plan.device.free_bytes,
+        "fits": fits(plan),
+        "levels": plan.levels.iter().map(level).collect::<Value>(),
+    })
+}
+
+fn plan_text(plan: &PlanReport) -> String {
+    let (device, profile) = (&plan.device, &plan.profile);
+    let threshold = ByteSize(profile.threshold_bytes);
+    let verdict = if fits(plan) == Some(false) { ", which does not fit" } else { "" };
+    let summary = output::fields([
+        ("device", format!("{} on {}: {}", device.backend, device.name, plan.reason)),
+        ("profile", format!("{}, with a threshold of {threshold}", profile.name)),
+        ("batch", plan.max_batch.to_string()),
+        ("rowsel", plan.rowsel.to_string()),
+        ("memory needed", bytes(plan.device_bytes) + verdict),
+        ("memory free", device.free_bytes.map_or("not reported by the device".into(), bytes)),
+    ]);
+    let row = |TreeLevel { name, nodes, working_set_bytes, kernels, .. }: &TreeLevel| {
+        format!("{name:<12}{nodes:>7}{:>14}  {kernels}\n", ByteSize(*working_set_bytes).to_string())
+    };
+    let rows: String = plan.levels.iter().map(row).collect();
+    format!("\n{summary}\nlevel         nodes   working set  kernels\n{rows}")
+}

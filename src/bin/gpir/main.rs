@@ -1,0 +1,50 @@
+//! The `gpir` command.
+
+mod bench;
+mod build;
+mod demo;
+mod devices;
+mod engine;
+mod get;
+mod info;
+mod output;
+mod parse;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+/// Private information retrieval on GPUs: fetch a record without the server learning which
+#[derive(Parser)]
+#[command(name = "gpir", version, after_help = "Exit status: 0 done, 2 any error.")]
+enum Command {
+    /// Show one private lookup, with no files and no GPU
+    Demo,
+    /// List each backend's devices, and the one that `--backend auto` takes
+    Devices(devices::Args),
+    /// Make a database file from records of one size, or from lines
+    Build(build::Args),
+    /// Describe a database, and how a server would run it
+    Info(info::Args),
+    /// Fetch records through the whole protocol, with client and server in one process
+    Get(get::Args),
+    /// Measure the server, and check every reply
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Demo => demo::run(),
+        Command::Devices(args) => devices::run(&args),
+        Command::Build(args) => build::run(&args),
+        Command::Info(args) => info::run(&args),
+        Command::Get(args) => get::run(&args),
+        Command::Bench(args) => bench::run(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("error: {error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Results go to standard output, and notes to standard error.
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use serde::Serialize;
+use std::fmt::Display;
+use std::io::{self, Write};
+
+/// A reader that leaves early, as `head` does, is not an error.
+pub fn print(result: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(result.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to standard output"),
+    }
+}
+
+/// One object on one line.
+pub fn print_json(result: &impl Serialize) -> Result<()> {
+    print(serde_json::to_string(result)? + "\n")
+}
+
+/// A note that cannot be written is dropped: there is nowhere left to say so.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Names and their values, one to a line.
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    fields.into_iter().map(|(name, value)| format!("{name:<16}{value}\n")).collect()
+}
+
+/// A size for people, followed by the exact count where that differs.
+pub fn bytes(count: u64) -> String {
+    match count {
+        0..1024 => ByteSize(count).to_string(),
+        _ => format!("{} ({count} bytes)", ByteSize(count)),
+    }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The matrix of plaintexts.
+#[derive(Serialize)]
+pub struct Shape {
+    rows: usize,
+    columns: usize,
+    planes: usize,
+}
+
+impl From<&gpir::Layout> for Shape {
+    fn from(layout: &gpir::Layout) -> Self {
+        let [rows, columns, planes] = layout.dimensions();
+        Self { rows, columns, planes }
+    }
+}
+
+impl Display for Shape {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} row(s) x {} column(s) x {} plane(s)", self.rows, self.columns, self.planes)
+    }
+}

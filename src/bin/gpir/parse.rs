@@ -1,0 +1,22 @@
+//! Values of flags that several commands share.
+
+use clap::builder::RangedU64ValueParser;
+use gpir::{MAX_BATCH, MAX_RECORD_BYTES};
+
+/// A positive number of bytes, such as `2000`, `64KiB` or `2GB`.
+pub fn size(text: &str) -> Result<u64, String> {
+    match parse_size::parse_size(text) {
+        Ok(0) => Err("it must be at least 1 byte".into()),
+        Ok(bytes) => Ok(bytes),
+        Err(cause) => Err(format!("{cause}; write a size such as 2000, 64KiB or 2GiB")),
+    }
+}
+
+pub fn record_size(text: &str) -> Result<usize, String> {
+    let within = usize::try_from(size(text)?).ok().filter(|&bytes| bytes <= MAX_RECORD_BYTES);
+    within.ok_or_else(|| format!("it must be at most {MAX_RECORD_BYTES} bytes (1 MiB)"))
+}
+
+pub fn batch() -> RangedU64ValueParser<usize> {
+    (1..=MAX_BATCH as u64).into()
+}
