@@ -1,0 +1,63 @@
+//! `gpir build`.
+
+use super::{Shell, fail, succeed, text};
+use std::fs::{self, File};
+use std::io::Write;
+
+#[test]
+fn a_pipe_gives_the_same_database_as_a_file() {
+    let shell = Shell::new();
+    shell.write("input", "ash\nelm\n");
+    let output = shell.ok("build input -o from-file --lines");
+    assert_eq!(
+        (text(&output.stdout), text(&output.stderr)),
+        ("", "wrote 2 record(s) to \"from-file\"\n")
+    );
+
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(b"ash\nelm\n").unwrap();
+    drop(writer);
+    succeed(shell.command("build - -o from-pipe --lines").stdin(reader));
+    let [file, pipe] = ["from-file", "from-pipe"].map(|name| fs::read(shell.path(name)).unwrap());
+    assert_eq!(file, pipe);
+}
+
+#[test]
+fn the_input_is_never_overwritten() {
+    let shell = Shell::new();
+    shell.write("input", "ash\n");
+    fs::hard_link(shell.path("input"), shell.path("link")).unwrap();
+    shell.refuses("build input -o ./input --lines", "\"./input\" is the input itself");
+    shell.refuses("build link -o input --lines", "is the input itself");
+    let input = File::open(shell.path("input")).unwrap();
+    fail(shell.command("build - -o input --lines").stdin(input), "is the input itself");
+    assert_eq!(fs::read(shell.path("input")).unwrap(), b"ash\n");
+}
+
+#[test]
+fn errors_name_the_file_and_leave_nothing_behind() {
+    let shell = Shell::new();
+    shell.write("empty", "");
+    shell.write("input", "ash\n");
+    fs::create_dir(shell.path("folder")).unwrap();
+    shell.refuses("build absent -o db --lines", "cannot open \"absent\"");
+    shell.refuses("build empty -o db --lines", "\"empty\": the input is empty");
+    shell.refuses("build - -o db --lines", "standard input: the input is empty");
+    shell.refuses("build folder -o db --lines", "\"folder\"");
+    shell.refuses("build input -o absent/db --lines", "cannot write \"absent/db\"");
+    shell.refuses(
+        "build input -o folder --lines",
+        "\"folder\": it exists and is not a regular file",
+    );
+    assert_eq!(fs::read_dir(shell.path("")).unwrap().count(), 3);
+}
+
+#[test]
+fn exactly_one_valid_format_is_needed() {
+    let shell = Shell::new();
+    shell.refuses("build input -o db", "--record-size <N>|--lines");
+    shell.refuses("build input -o db --lines --record-size 4", "cannot be used with");
+    shell.refuses("build input -o db --record-size 0", "at least 1 byte");
+    shell.refuses("build input -o db --record-size 1048577", "at most 1048576 bytes");
+    shell.refuses("build input -o db --record-size big", "write a size such as");
+}

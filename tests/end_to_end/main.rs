@@ -1,0 +1,12 @@
+//! The library and the command, as their users see them. One binary, which links once.
+
+mod cli;
+mod files;
+mod lines;
+mod messages;
+mod mutations;
+mod planner;
+mod privacy;
+mod records;
+mod server;
+mod support;
