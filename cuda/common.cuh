@@ -12,16 +12,21 @@ using u64 = unsigned long long;
 constexpr int N = 4096, LIMBS = 4, POLY = LIMBS * N, CIPHERTEXT = 2 * POLY, THREADS = 256;
 constexpr int RESIDUE_BITS = 27;
 
-// A constant factor, in the eight bytes that modular.cuh reads.
-using Packed = u64;
+// A factor w, with w / q in the two forms that modular.cuh estimates quotients from.
+struct Factor {
+  u32 value;
+  u32 shoup;  // w · 2^32 / q, rounded.
+  double ratio;
+};
 
 struct Prime {
   u32 q;
-  u32 inverse;         // 1 / q modulo 2^32.
-  u32 reciprocal[4];   // floor(2^128 / q), lowest word first.
-  u32 tensor[9];       // The weights of RowSel's nine sums, times 2^32.
-  Packed word[4];      // 2^(32 i).
-  Packed top[2][16];   // Twiddles of the outermost four layers: forward, then inverse.
+  u32 inverse;        // 1 / q modulo 2^32.
+  u32 reciprocal[4];  // floor(2^128 / q), lowest word first.
+  u32 piece[7];       // 2^(7 i), times 2^32.
+  u32 square[4];      // The weights of RowSel's Karatsuba squares, times 2^32.
+  Factor word[4];     // 2^(32 i).
+  Factor outer[2][16];  // Twiddles of the NTT's outer pass: forward, then inverse.
 };
 
 // A gadget's digits as bit fields of a 128-bit fraction, to which `offset` was added.
@@ -49,12 +54,12 @@ DEVICE uint4 join(const u32* x) { return make_uint4(x[0], x[1], x[2], x[3]); }
 // Vector v of this thread's share of a limb.
 template <class Word>
 DEVICE Word* share(Word* limb, int v) {
-  return limb + (v * THREADS + threadIdx.x) * 4;
+  return limb + threadIdx.x * 4 + v * THREADS * 4;
 }
 
 // Limbs stream past L1, which is left to the twiddles.
 DEVICE void load(Values& x, const u32* limb) {
-  UNROLL for (int v = 0; v < 4; v++) split(__ldcg((const uint4*)share(limb, v)), x + 4 * v);
+  UNROLL for (int v = 0; v < 4; v++) split(load_stream(share(limb, v)), x + 4 * v);
 }
 
 DEVICE void store(const Values& x, u32* limb) {

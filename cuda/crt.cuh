@@ -2,6 +2,9 @@
 #pragma once
 #include "ntt.cuh"
 
+#ifndef AHEAD
+#define AHEAD (TREE_BLOCKS == 1)
+#endif
 struct Fraction {
   u32 word[4];
 
@@ -28,21 +31,32 @@ struct Fraction {
 
 // The inverse NTT of all four limbs of a polynomial. `source.fetch(raw, limb)` starts one limb's
 // loads, a transform ahead of `source.decode(x, raw, q)`. Two limbs wait in `planes`.
-template <class Source>
+// Limbs alternate between TILES tiles, the last of which may still be read on return.
+template <int TILES, class Source>
 DEVICE void to_coefficients(Values (&y)[LIMBS], Source source, const Tables* tables, u32* planes,
-                            u32* tile) {
+                            u32* tiles) {
   typename Source::Raw raw;
+  Values inner;
   source.fetch(raw, 0);
+  if (AHEAD) load(inner, tables->inverse[0].inner);
   UNROLL for (int i = 0; i < 16; i++) y[3][i] = 0;
   ROLLED for (int limb = 0; limb < LIMBS; limb++) {
     UNROLL for (int i = 0; i < 16; i++) y[2][i] = y[3][i];
+    if (!AHEAD) load(inner, tables->inverse[limb].inner);
     source.decode(y[3], raw, PRIMES[limb].q);
     if (limb + 1 < LIMBS) source.fetch(raw, limb + 1);
-    inverse_ntt(y[3], limb, tables, tile);
+    if (TILES == 1) __syncthreads();
+    inverse_ntt(y[3], limb, inner, tables, tiles + limb % TILES * N, [&] {
+      if (AHEAD && limb + 1 < LIMBS) load(inner, tables->inverse[limb + 1].inner);
+    });
     if (limb < 2) store_plane(y[3], planes + limb * N);
   }
   load_plane(y[0], planes);
   load_plane(y[1], planes + N);
+}
+
+DEVICE void prefetch_limb(const u32* limb) {
+  if (threadIdx.x < 32) prefetch<N * sizeof(u32)>(limb);
 }
 
 // A polynomial in memory, as a source.
@@ -50,6 +64,7 @@ struct Stored {
   using Raw = Values;
   const u32* poly;
 
+  DEVICE void prefetch(int limb) const { prefetch_limb(poly + limb * N); }
   DEVICE void fetch(Raw& raw, int limb) const { load(raw, poly + limb * N); }
   DEVICE void decode(Values& x, const Raw& raw, u32 q) const {
     UNROLL for (int i = 0; i < 16; i++) x[i] = raw[i] + BIAS * q;

@@ -36,10 +36,8 @@ struct ExpandNode {
   DEVICE void write(const Values& node, Values& image, int limb, int half, u32* tile, bool) const {
     const u32 q = PRIMES[limb].q;
     if (half == 1) UNROLL for (int i = 0; i < 16; i++) image[i] += node[i];
-    Packed shift[4];
-    UNROLL for (int v = 0; v < 4; v++) {
-      shift[v] = __ldg(&args.tables->shift[args.index][limb][v * THREADS + threadIdx.x]);
-    }
+    u32 shift[4];
+    split(load_shared_by_warps(&args.tables->shift[args.index][limb][threadIdx.x]), shift);
     substitute(image, (N >> args.index) + 1, tile);
 
     Values child;
@@ -48,7 +46,7 @@ struct ExpandNode {
     store(child, even);
     if (args.stride == 0) return;
     UNROLL for (int i = 0; i < 16; i++) {
-      child[i] = multiply(node[i] - image[i] + BIAS * q, Factor(shift[i / 4], q), q);
+      child[i] = multiply(node[i] - image[i] + BIAS * q, factor(shift[i / 4], PRIMES[limb]), q);
     }
     store(child, even + (u64)args.stride * CIPHERTEXT);
   }

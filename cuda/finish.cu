@@ -14,7 +14,7 @@ KERNEL void __launch_bounds__(THREADS) finish(FinishArgs args) {
   const Stored winner = {args.lanes + (u64)blockIdx.x * args.columns * CIPHERTEXT + half * POLY};
   u32* planes = dynamic_shared();
   Values y[LIMBS];
-  to_coefficients(y, winner, args.tables, planes, planes + 2 * N);
+  to_coefficients<1>(y, winner, args.tables, planes, planes + 2 * N);
   __syncthreads();
 
   u64* switched = (u64*)planes;

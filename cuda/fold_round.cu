@@ -5,6 +5,7 @@ struct Difference {
   using Raw = Values[2];
   const u32 *left, *right;
 
+  DEVICE void prefetch(int limb) const { prefetch_limb(left + limb * N), prefetch_limb(right + limb * N); }
   DEVICE void fetch(Raw& raw, int limb) const {
     load(raw[0], left + limb * N);
     load(raw[1], right + limb * N);

@@ -3,14 +3,15 @@
 //
 // Both operands lie in the order in which warps read them, zero-padded to tiles of 16 lanes or 8
 // polynomials, and to steps of 32 rows. Thread 4 g + k of a warp has lanes g and g + 8, or
-// polynomial g, for rows 8 k to 8 k + 7 of the step, in one vector of each group of 32:
+// polynomial g, for rows 8 k to 8 k + 7 of the step, in two vectors for each:
 //
-//   table     [point][lane tile][step][4][thread]
+//   table     [point][lane tile][step][lane / 8][2][thread]
 //   queries   [point][polynomial tile][step][2][thread]
-//   products  [point][polynomial tile][lane tile][thread]: lanes g and g + 8 of query k
+//   products  [point][polynomial tile][lane][polynomial]
 //
 // For 32-bit multiply-adds, a vector is four rows. For tensor cores, each residue is cut into
-// four 7-bit pieces, a word is one piece of four rows, and vectors are `mma` fragments.
+// four 7-bit pieces, and a word is one piece of four rows. A vector of the table then has two
+// pieces of eight rows, and a step of the queries is [piece][2][thread] in single words.
 #pragma once
 #include "modular.cuh"
 
@@ -22,6 +23,47 @@ struct GemmArgs {
   u32 slot_count, rows, lane_count, batch;
   u32 steps, lane_tiles, poly_tiles;
   u32 first_point;  // `queries` and `products` hold only the slice of points from here on.
-  u32 tensor;       // Which form the operands have.
   u32 teams;        // A block's warps form this many teams, each with its own polynomial tiles.
+  u32 wave;  // The device's multiprocessors.
+
+  // Where thread 4 g + k puts both halves of query k, for lane g + 8 · upper.
+  DEVICE uint2* product(u64 poly_tile, int lane_tile, int upper) const {
+    return (uint2*)products + (poly_tile * lane_tiles + lane_tile) * 64 + upper * 32 + threadIdx.x % 32;
+  }
+};
+
+// Asks L2 for a run of the table, step by step, ahead of the loads.
+struct Prefetcher {
+  const uint4* step;
+  int left;
+
+  DEVICE Prefetcher(const uint4* run, int steps) : step(run), left(steps) {}
+  DEVICE void next() {
+    if (left-- > 0) prefetch<TABLE_STEP * sizeof(uint4)>(step);
+    step += TABLE_STEP;
+  }
+};
+
+// A block's share of the queries: up to `room` polynomial tiles of one point. The grid is the
+// groups of tiles, by the slice's points.
+struct QueryTiles {
+  int room, count;
+  u64 first;
+
+  DEVICE QueryTiles(const GemmArgs& args, int room)
+      : room(room),
+        count(min(room, args.poly_tiles - blockIdx.x * room)),
+        first((u64)blockIdx.y * args.poly_tiles + blockIdx.x * room) {}
+
+  // Starts copying them to shared memory, as [step][tile]. Tiles past the batch keep what was there.
+  DEVICE void stage(const GemmArgs& args) const {
+    uint4* staged = (uint4*)dynamic_shared() + threadIdx.x % QUERY_STEP;
+    const uint4* queries = args.queries + first * args.steps * QUERY_STEP + threadIdx.x % QUERY_STEP;
+    ROLLED for (int tile = 0; tile < count; tile++) {
+      ROLLED for (int step = threadIdx.x / QUERY_STEP; step < args.steps; step += THREADS / QUERY_STEP) {
+        copy_async(staged + (step * room + tile) * QUERY_STEP, queries + (tile * args.steps + step) * QUERY_STEP);
+      }
+    }
+    end_copy_group();
+  }
 };

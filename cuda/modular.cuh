@@ -5,35 +5,32 @@
 // Lazy values are unsigned and lie around BIAS · q, which leaves them room to drift both ways.
 constexpr u32 BIAS = 20;
 
-// A product x · w is reduced by subtracting an estimate of x · w / q, times q, modulo 2^32. The
-// result is exactly congruent whatever the estimate. The estimate only decides its range.
-#if FLOAT_QUOTIENTS
-// The estimate runs on the double-precision units, which halves the integer multiplier's load.
-// A u32 under a zero high word is the subnormal x · 2^-1074, and a product with it rounds to a
-// whole multiple of 2^-1074, so no conversion is needed. Products lie within q/2 + 64 of zero.
-struct Factor {
-  u32 value;
-  double ratio;  // value / q
+// Tables hold bare values, because L2 is scarcer than arithmetic. Only the form that is used gets
+// computed. The ratio starts from the double 2^52 + value, which needs no conversion.
+DEVICE Factor factor(u32 value, const Prime& prime) {
+  const u32 fraction = mad_wide(value, prime.reciprocal[2], 1u << 31) >> 32;
+  const double unit = prime.word[0].ratio;
+  return {value, mad(value, prime.reciprocal[3], fraction),
+          __fma_rn(__hiloint2double(0x43300000, value), unit, -0x1p52 * unit)};
+}
 
-  DEVICE Factor(Packed packed, u32 q) : ratio(__longlong_as_double(packed)) { value = quotient(q); }
-  DEVICE u32 quotient(u32 x) const {
-    return __double2loint(__dmul_rn(__hiloint2double(0, x), ratio));
-  }
-};
-#else
-// Shoup's method with a rounded quotient. Products lie in (-q/2, 3q/2).
-struct Factor {
-  u32 value;
-  u32 ratio;  // value · 2^32 / q
+DEVICE Factor factor(Factor known, const Prime&) { return known; }
 
-  DEVICE Factor(Packed packed, u32) : value(packed), ratio(packed >> 32) {}
-  DEVICE u32 quotient(u32 x) const { return __umulhi(x, ratio); }
-};
-#endif
+// An estimate of x · w / q. Subtracting it, times q, from x · w modulo 2^32 gives a result that is
+// exactly congruent whatever the estimate: the estimate decides only its range.
+//
+// Shoup's estimate leaves (-0.53q, 1.53q). The FLOAT one leaves (-0.51q, 0.51q), and runs on the
+// double-precision units, which halves the integer multiplier's load. A u32 under a zero high word
+// is the subnormal x · 2^-1074, and a product with it rounds to a whole multiple of 2^-1074.
+template <bool FLOAT = FLOAT_QUOTIENTS>
+DEVICE u32 quotient(u32 x, Factor w) {
+  return FLOAT ? __double2loint(__dmul_rn(__hiloint2double(0, x), w.ratio)) : __umulhi(x, w.shoup);
+}
 
 // addend + x · w, for any x.
+template <bool FLOAT = FLOAT_QUOTIENTS>
 DEVICE u32 add_product(u32 addend, u32 x, Factor w, u32 q) {
-  return mad(w.quotient(x), -q, mad(x, w.value, addend));
+  return mad(quotient<FLOAT>(x, w), -q, mad(x, w.value, addend));
 }
 
 // From [0, BOUND · q) to [0, q).
@@ -58,7 +55,7 @@ DEVICE u32 montgomery(u64 x, const Prime& prime) {
 
 // x · 2^(32 word) in [0, q), for any x.
 DEVICE u32 shift_words(u32 x, int word, const Prime& prime) {
-  return multiply(x, Factor(prime.word[word], prime.q), prime.q);
+  return multiply(x, prime.word[word], prime.q);
 }
 
 // Any u64 to [0, q).

@@ -5,31 +5,33 @@
 #include "modular.cuh"
 
 // The twiddles of the middle and inner passes, for one prime and direction. Entry 2^l + g serves
-// group g of layer l, and entry 0 is one.
+// group g of layer l. Entry 0 is unused.
 struct TwiddleTable {
-  ulonglong2 middle[16][8];
-  ulonglong2 inner[8][THREADS];
+  uint4 middle[16][4];
+  u32 inner[N];  // As a limb: thread t's 16 values are its twiddles.
 };
 
 struct Tables {
   TwiddleTable forward[LIMBS], inverse[LIMBS];
-  // X^-(2^level) for each vector of four slots. From level 2 on, the four are equal.
-  Packed shift[12][LIMBS][N / 4];
+  // X^-(2^level) for each thread's four vectors. From level 2 on, a vector's slots are equal.
+  uint4 shift[12][LIMBS][THREADS];
 };
 
-using Twiddles = Packed[16];
+#ifndef MID_F
+#define MID_F FLOAT_QUOTIENTS
+#endif
+#ifndef INN_F
+#define INN_F FLOAT_QUOTIENTS
+#endif
 
-DEVICE void load_twiddles(Twiddles& w, const ulonglong2* pairs, int stride) {
-  UNROLL for (int i = 0; i < 8; i++) {
-    const ulonglong2 pair = __ldg(pairs + i * stride);
-    w[2 * i] = pair.x, w[2 * i + 1] = pair.y;
-  }
+// All the middle passes' twiddles fit in L1. The inner passes' do not.
+DEVICE void load_middle(Values& w, const TwiddleTable& table) {
+  UNROLL for (int v = 0; v < 4; v++) split(load_resident(&table.middle[threadIdx.x >> 4][v]), w + 4 * v);
 }
 
 // In the coefficient domain, register i holds coefficient 256 i + home(). A warp covers 8 x 4 of
 // the low two nibbles, which keeps its tile accesses free of bank conflicts.
-DEVICE int home() {
-  const int t = threadIdx.x;
+DEVICE int home(u32 t = threadIdx.x) {
   return (t & 7) + (t >> 2 & 8) + 16 * ((t >> 3 & 3) + (t >> 6) * 4);
 }
 
@@ -39,112 +41,134 @@ DEVICE int home() {
 DEVICE int row_key(int r) { return r * 256 ^ (r & 1) * 16; }
 DEVICE int line_key(int c) { return c * 16 ^ (c >> 1 & 3) * 4; }
 
-// base ^ key, where the two share only bank bits: the rest becomes an immediate offset.
-DEVICE u32& tile_word(u32* tile, int base, int key) { return tile[(base ^ (key & 31)) + (key & ~31)]; }
+// This thread's 16 words of a tile, in one of the three passes.
+struct Words {
+  u32 base;  // In bytes.
 
-DEVICE u32& outer_word(u32* tile, int i) {
-  return tile_word(tile, line_key(home() & 15) ^ home() >> 4, row_key(i));
-}
+  // base ^ key, where the two share only bank bits: the rest becomes an immediate offset.
+  DEVICE u32& at(u32* tile, int key) const {
+    return *(u32*)((char*)tile + (base ^ 4 * (key & 31)) + 4 * (key & ~31));
+  }
+};
 
-DEVICE u32& middle_word(u32* tile, int i) {
-  return tile_word(tile, row_key(threadIdx.x >> 4) ^ (threadIdx.x & 15), line_key(i));
-}
+struct Outer : Words {
+  DEVICE Outer(u32 home = ::home(fresh_thread_index())) : Words{4u * (line_key(home & 15) ^ home >> 4)} {}
+  DEVICE u32& operator()(u32* tile, int i) const { return at(tile, row_key(i)); }
+};
 
-DEVICE uint4& line_vector(u32* tile, int v) {
-  return (uint4&)tile_word(tile, row_key(threadIdx.x >> 4) ^ line_key(threadIdx.x & 15), 4 * v);
-}
+struct Middle : Words {
+  DEVICE Middle(u32 t = fresh_thread_index()) : Words{4u * (row_key(t >> 4) ^ (t & 15))} {}
+  DEVICE u32& operator()(u32* tile, int i) const { return at(tile, line_key(i)); }
+};
 
-DEVICE void read_line(Values& x, u32* tile) {
-  UNROLL for (int v = 0; v < 4; v++) split(line_vector(tile, v), x + 4 * v);
-}
-
-DEVICE void write_line(const Values& x, u32* tile) {
-  UNROLL for (int v = 0; v < 4; v++) line_vector(tile, v) = join(x + 4 * v);
-}
+struct Line : Words {
+  DEVICE Line(u32 t = fresh_thread_index()) : Words{4u * (row_key(t >> 4) ^ line_key(t & 15))} {}
+  DEVICE void read(Values& x, u32* tile) const {
+    UNROLL for (int v = 0; v < 4; v++) split((uint4&)at(tile, 4 * v), x + 4 * v);
+  }
+  DEVICE void write(const Values& x, u32* tile) const {
+    UNROLL for (int v = 0; v < 4; v++) (uint4&)at(tile, 4 * v) = join(x + 4 * v);
+  }
+};
 
 // Four forward layers on several polynomials, which share each twiddle. A layer moves a value by
 // less than 3q/2, so twelve keep an input within q of the bias inside (q, 39q), with no reduction.
-template <int POLYS>
-DEVICE void forward_pass(Values (&x)[POLYS], const Twiddles& twiddles, u32 q) {
+template <bool FLOAT, int POLYS, class Twiddle>
+DEVICE void forward_pass(Values (&x)[POLYS], const Twiddle (&twiddles)[16], const Prime& prime) {
   // One flat loop: the compiler leaves nested loops with varying trip counts rolled.
   UNROLL for (int n = 0; n < 32; n++) {
     const int layer = n / 8, half = 8 >> layer, group = n % 8 / half;
     const int i = 2 * group * half + n % half;
-    const Factor w(twiddles[(1 << layer) + group], q);
+    const Factor w = factor(twiddles[(1 << layer) + group], prime);
     UNROLL for (int j = 0; j < POLYS; j++) {
-      const u32 sum = add_product(x[j][i], x[j][i + half], w, q);
+      const u32 sum = add_product<FLOAT>(x[j][i], x[j][i + half], w, prime.q);
       x[j][i + half] = x[j][i] + x[j][i] - sum;
       x[j][i] = sum;
     }
   }
 }
 
+struct Nothing {
+  DEVICE void operator()() const {}
+};
+
 // Coefficients within q of the bias to lazy slots. `tiles` has room for TILES tiles.
-template <int TILES, int POLYS>
-DEVICE void forward_ntt(Values (&x)[POLYS], int limb, const Tables* tables, u32* tiles) {
-  const u32 q = PRIMES[limb].q;
-  const TwiddleTable& table = tables->forward[limb];
-  Twiddles w;
-  forward_pass(x, PRIMES[limb].top[0], q);
+// `meanwhile()` is called before the last pass, once this warp is done with the tiles.
+template <int TILES, int POLYS, class Meanwhile = Nothing>
+DEVICE void forward_ntt(Values (&x)[POLYS], int limb, const Tables* tables, u32* tiles, Meanwhile meanwhile = {}) {
+  const Prime& prime = PRIMES[limb];
+  
+  Values w;
+  forward_pass<FLOAT_QUOTIENTS>(x, prime.outer[0], prime);
   // Each pass's twiddles are asked for before the exchange, which hides their latency.
-  load_twiddles(w, table.middle[threadIdx.x >> 4], 1);
+  load_middle(w, tables->forward[limb]);
+  const Outer outer;
+  const Line line;
   UNROLL for (int first = 0; first < POLYS; first += TILES) {
     __syncthreads();
     UNROLL for (int j = 0; j < TILES; j++) UNROLL for (int i = 0; i < 16; i++) {
-      if (first + j < POLYS) outer_word(tiles + j * N, i) = x[first + j][i];
+      if (first + j < POLYS) outer(tiles + j * N, i) = x[first + j][i];
     }
     __syncthreads();
     UNROLL for (int j = 0; j < TILES; j++) {
-      if (first + j < POLYS) read_line(x[first + j], tiles + j * N);
+      if (first + j < POLYS) line.read(x[first + j], tiles + j * N);
     }
   }
-  forward_pass(x, w, q);
-  load_twiddles(w, &table.inner[0][threadIdx.x], THREADS);
+  forward_pass<MID_F>(x, w, prime);
+  load(w, tables->forward[limb].inner);
+  const Middle middle;
+  const Line inner;
   UNROLL for (int j = 0; j < POLYS; j++) {
     __syncwarp();
-    UNROLL for (int i = 0; i < 16; i++) middle_word(tiles + j % TILES * N, i) = x[j][i];
+    UNROLL for (int i = 0; i < 16; i++) middle(tiles + j % TILES * N, i) = x[j][i];
     __syncwarp();
-    read_line(x[j], tiles + j % TILES * N);
+    inner.read(x[j], tiles + j % TILES * N);
   }
-  forward_pass(x, w, q);
+  __syncwarp();
+  meanwhile();
+  forward_pass<INN_F>(x, w, prime);
 }
 
 // Four inverse layers. Inputs lie in (-q, 3q/2) around the bias, so sums of 16 stay inside
 // (4q, 44q). The LAST pass also scales, and leaves values in [0, q).
-template <bool LAST>
-DEVICE void inverse_pass(Values& x, const Twiddles& twiddles, u32 q) {
-  const u32 bias = BIAS * q;
+template <bool LAST, class Twiddle>
+DEVICE void inverse_pass(Values& x, const Twiddle (&twiddles)[16], const Prime& prime) {
+  const u32 q = prime.q, bias = BIAS * q;
   UNROLL for (int n = 0; n < 32; n++) {
     const int layer = 3 - n / 8, half = 8 >> layer, group = n % 8 / half;
     const int i = 2 * group * half + n % half;
-    const Factor w(twiddles[(1 << layer) + group], q);
+    const Factor w = factor(twiddles[(1 << layer) + group], prime);
     const u32 difference = x[i] - x[i + half] + bias;
     x[i] = x[i] + x[i + half] - bias;
     x[i + half] = LAST && layer == 0 ? multiply(difference, w, q) : add_product(bias, difference, w, q);
   }
   // Registers 4 to 7 hold sums of two products, which the float estimates leave small enough.
-  const Factor scale(twiddles[0], q);
+  const Factor scale = LAST ? factor(twiddles[0], prime) : prime.word[0];
   UNROLL for (int i = 0; i < (FLOAT_QUOTIENTS && !LAST ? 4 : 8); i++) {
-    x[i] = LAST ? multiply(x[i], scale, q) : mad(scale.quotient(x[i]), -q, x[i] + bias);
+    x[i] = LAST ? multiply(x[i], scale, q) : mad(quotient(x[i], scale), -q, x[i] + bias);
   }
 }
 
-// Slots within q of the bias to coefficients, each times (Q / q)^-1 as the CRT wants them.
-DEVICE void inverse_ntt(Values& x, int limb, const Tables* tables, u32* tile) {
-  const u32 q = PRIMES[limb].q;
-  const TwiddleTable& table = tables->inverse[limb];
-  Twiddles inner, middle;
-  load_twiddles(inner, &table.inner[0][threadIdx.x], THREADS);
-  inverse_pass<false>(x, inner, q);
-  load_twiddles(middle, table.middle[threadIdx.x >> 4], 1);
-  __syncthreads();
-  write_line(x, tile);
+// Slots within q of the bias to coefficients, each times (Q / q)^-1 as the CRT wants them. The
+// caller has loaded the `inner` twiddles, and makes sure that no warp still reads the tile.
+// `meanwhile()` is called once the twiddles' registers are free.
+template <class Meanwhile>
+DEVICE void inverse_ntt(Values& x, int limb, const Values& inner, const Tables* tables, u32* tile, Meanwhile meanwhile) {
+  const Prime& prime = PRIMES[limb];
+  Values w;
+  const Line line;
+  const Middle middle;
+  const Outer outer;
+  inverse_pass<false>(x, inner, prime);
+  load_middle(w, tables->inverse[limb]);
+  line.write(x, tile);
   __syncwarp();
-  UNROLL for (int i = 0; i < 16; i++) x[i] = middle_word(tile, i);
-  inverse_pass<false>(x, middle, q);
+  UNROLL for (int i = 0; i < 16; i++) x[i] = middle(tile, i);
+  inverse_pass<false>(x, w, prime);
+  meanwhile();
   __syncwarp();
-  write_line(x, tile);
+  line.write(x, tile);
   __syncthreads();
-  UNROLL for (int i = 0; i < 16; i++) x[i] = outer_word(tile, i);
-  inverse_pass<true>(x, PRIMES[limb].top[1], q);
+  UNROLL for (int i = 0; i < 16; i++) x[i] = outer(tile, i);
+  inverse_pass<true>(x, prime.outer[1], prime);
 }

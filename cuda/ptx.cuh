@@ -14,13 +14,12 @@ DEVICE void mma(u32 (&c)[4], uint4 a, uint2 b) {
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
-// x · y + z in one instruction, which the compiler may not take apart.
+// x · y + z. Spelt like this it is one instruction; the compiler takes `mad.wide` apart.
 DEVICE u64 mad_wide(u32 x, u32 y, u64 z) {
-#ifdef FUSED_WIDE
-  asm("{.reg .u32 l, h; mov.b64 {l, h}, %0; mad.lo.cc.u32 l, %1, %2, l; madc.hi.u32 h, %1, %2, h; mov.b64 %0, {l, h};}" : "+l"(z) : "r"(x), "r"(y));
-#else
-  asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(z) : "r"(x), "r"(y));
-#endif
+  asm("{ .reg .u32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.u32 low, %1, %2, low;"
+      "madc.hi.u32 high, %1, %2, high; mov.b64 %0, {low, high}; }"
+      : "+l"(z)
+      : "r"(x), "r"(y));
   return z;
 }
 
@@ -29,18 +28,48 @@ DEVICE u32 mad(u32 x, u32 y, u32 z) {
   return z;
 }
 
-DEVICE void copy_async(uint4* shared, const uint4* global) {
+// These loads start where they are written, which may be long before their values are used.
+#define VECTOR_LOAD(name, instruction)                           \
+  DEVICE uint4 name(const void* global) {                        \
+    uint4 x;                                                     \
+    asm volatile(instruction ".v4.u32 {%0,%1,%2,%3}, [%4];"      \
+                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)    \
+                 : "l"(global)                                   \
+                 : "memory");                                    \
+    return x;                                                    \
+  }
+VECTOR_LOAD(load_stream, "ld.global.L1::no_allocate")
+VECTOR_LOAD(load_shared_by_warps, "ld.global")
+VECTOR_LOAD(load_resident, "ld.global.L1::evict_last")
+
+DEVICE void copy_async(void* shared, const void* global) {
   const u32 address = (u32)__cvta_generic_to_shared(shared);
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(global));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(global) : "memory");
 }
 
-DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all of this thread's groups but the last PENDING.
+template <int PENDING>
+DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// Word `lane` of each of four consecutive blocks of 32 words.
+DEVICE uint4 load_four_blocks(const uint4* shared) {
+  const u32 row = (u32)__cvta_generic_to_shared(shared + threadIdx.x % 32);
+  uint4 x;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+               : "r"(row));
+  return x;
+}
 
 // A whole warp asks for BYTES, a multiple of 2 KiB, to be brought into L2.
 template <int BYTES>
 DEVICE void prefetch(const void* global) {
   const int lane = threadIdx.x % 32;
-#if __CUDA_ARCH__ == 900 && !defined(PLAIN_PREFETCH)
+#if __CUDA_ARCH__ == 900
   if (lane == 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "n"(BYTES));
 #else
   UNROLL for (int at = 0; at < BYTES; at += 2048) {

@@ -16,13 +16,17 @@ struct TensorSums {
     UNROLL for (int i = 0; i < 4; i++) next[i] = __ldg(table + i * 32 + threadIdx.x % 32);
   }
 
-  DEVICE void add_step(const uint4* table, const uint4* queries, int tile_stride) {
-    UNROLL for (int i = 0; i < 4; i++) x[i] = next[i];
+  DEVICE void add_step(const uint4* table, const uint4* queries) {
+    UNROLL for (int v = 0; v < 2; v++) {
+      const uint4 lower = next[v], upper = next[2 + v];
+      x[2 * v] = make_uint4(lower.x, upper.x, lower.z, upper.z);
+      x[2 * v + 1] = make_uint4(lower.y, upper.y, lower.w, upper.w);
+    }
     start(table + TABLE_STEP);
     UNROLL for (int tile = 0; tile < TILES; tile++) {
       uint2 y[4];
       UNROLL for (int v = 0; v < 2; v++) {
-        const uint4 pieces = queries[tile * tile_stride + v * 32 + threadIdx.x % 32];
+        const uint4 pieces = load_four_blocks(queries + tile * QUERY_STEP + v * 32);
         y[2 * v] = make_uint2(pieces.x, pieces.y), y[2 * v + 1] = make_uint2(pieces.z, pieces.w);
       }
       UNROLL for (int i = 0; i < 4; i++) UNROLL for (int j = 0; j < 4; j++) {
@@ -38,7 +42,7 @@ struct TensorSums {
   DEVICE u32 take(int tile, int e, const Prime& prime) {
     u64 total = 0;
     UNROLL for (int s = 0; s < 9; s++) {
-      total = mad_wide(sum[tile][s][e], prime.tensor[s], total);
+      total = mad_wide(sum[tile][s][e], s < 4 ? prime.square[s] : prime.piece[s - 3], total);
       sum[tile][s][e] = 0;
     }
     return canonical<2>(montgomery(total, prime), prime.q);
@@ -52,15 +56,15 @@ struct WideSums {
 
   DEVICE void start(const uint4*) {}
 
-  DEVICE void add_step(const uint4* table, const uint4* queries, int tile_stride) {
+  DEVICE void add_step(const uint4* table, const uint4* queries) {
     const int g = threadIdx.x % 32 / 4, query = threadIdx.x % 4;
     UNROLL for (int quad = 0; quad < 8; quad++) {
       // Each query starts elsewhere in the step, so the warp's four reads meet different banks.
       const int k = quad / 2 ^ query, v = quad % 2;
       u32 x[2][4], y[4];
-      UNROLL for (int upper = 0; upper < 2; upper++) split(__ldg(table + (2 * v + upper) * 32 + 4 * g + k), x[upper]);
+      UNROLL for (int upper = 0; upper < 2; upper++) split(__ldg(table + (2 * upper + v) * 32 + 4 * g + k), x[upper]);
       UNROLL for (int tile = 0; tile < TILES; tile++) UNROLL for (int half = 0; half < 2; half++) {
-        split(queries[tile * tile_stride + v * 32 + 4 * (2 * query + half) + k], y);
+        split(queries[tile * QUERY_STEP + v * 32 + 4 * (2 * query + half) + k], y);
         UNROLL for (int row = 0; row < 4; row++) UNROLL for (int upper = 0; upper < 2; upper++) {
           u64& total = sum[tile][2 * upper + half];
           total = mad_wide(x[upper][row], y[row], total);
@@ -77,46 +81,39 @@ struct WideSums {
 };
 
 // One block keeps some polynomial tiles of one point in shared memory. Each warp streams its own
-// run of lane tiles from L2 straight into registers, and asks L2 for it PREFETCH_STEPS ahead. The
-// table ends in one spare step. Grid: the groups of polynomial tiles, by the slice's points.
+// run of lane tiles from L2 straight into registers, and asks L2 for it PREFETCH_STEPS ahead. // Grid: the groups of polynomial tiles, by the slice's points.
 template <int TILES, class Sums>
 DEVICE void gemm(const GemmArgs& args) {
-  const int warps = blockDim.x / 32 / args.teams;
+  const int warps = THREADS / 32 / args.teams;
   const int team = warp_index() / warps, warp = warp_index() % warps;
-  const int point = args.first_point + blockIdx.y, tile_stride = args.steps * QUERY_STEP;
+  const int point = args.first_point + blockIdx.y;
   const int begin = warp * args.lane_tiles / warps, end = (warp + 1) * args.lane_tiles / warps;
   const uint4* table = args.table + ((u64)point * args.lane_tiles + begin) * args.steps * TABLE_STEP;
-  int ahead = (end - begin) * args.steps;
-  UNROLL for (int i = 0; i < PREFETCH_STEPS; i++) {
-    if (team == 0 && ahead-- > 0) prefetch<2048>(table + i * TABLE_STEP);
-  }
+  Prefetcher prefetcher(table, team == 0 ? (end - begin) * args.steps : 0);
+  UNROLL for (int i = 0; i < PREFETCH_STEPS; i++) prefetcher.next();
 
-  const int first_tile = blockIdx.x * args.teams * TILES;
-  const int tiles = min(args.teams * TILES, args.poly_tiles - first_tile);
-  const u64 first = (u64)blockIdx.y * args.poly_tiles + first_tile;
-  uint4* staged = (uint4*)dynamic_shared();
-  for (int i = threadIdx.x; i < tiles * tile_stride; i += blockDim.x) {
-    copy_async(staged + i, args.queries + first * tile_stride + i);
-  }
+  const QueryTiles tiles(args, args.teams * TILES);
+  tiles.stage(args);
   Sums sums;
   sums.start(table);
-  wait_for_copies();
+  wait_for_copies<0>();
   __syncthreads();
 
   const Prime& prime = PRIMES[point / N];
   ROLLED for (int lane_tile = begin; lane_tile < end; lane_tile++) {
-    const uint4* queries = staged + team * TILES * tile_stride;
-    ROLLED for (int step = 0; step < args.steps; step++, table += TABLE_STEP, queries += QUERY_STEP) {
-      if (team == 0 && ahead-- > 0) prefetch<2048>(table + PREFETCH_STEPS * TABLE_STEP);
-      sums.add_step(table, queries, tile_stride);
+    const uint4* queries = (uint4*)dynamic_shared() + team * TILES * QUERY_STEP;
+    ROLLED for (int step = 0; step < args.steps; step++, table += TABLE_STEP, queries += tiles.room * QUERY_STEP) {
+      prefetcher.next();
+      sums.add_step(table, queries);
     }
     UNROLL for (int tile = 0; tile < TILES; tile++) {
       u32 products[4];
       UNROLL for (int e = 0; e < 4; e++) products[e] = sums.take(tile, e, prime);
       // A tile past the batch was multiplied by whatever shared memory held.
-      if (team * TILES + tile >= tiles) continue;
-      const u64 at = (first + team * TILES + tile) * args.lane_tiles + lane_tile;
-      args.products[at * 32 + threadIdx.x % 32] = join(products);
+      if (team * TILES + tile >= tiles.count) continue;
+      UNROLL for (int upper = 0; upper < 2; upper++) {
+        *args.product(tiles.first + team * TILES + tile, lane_tile, upper) = make_uint2(products[2 * upper], products[2 * upper + 1]);
+      }
     }
   }
 }

@@ -1,5 +1,6 @@
-// Between whole polynomials and the GEMM's operands. A thread reads four points of several
-// polynomials, transposes them in registers, and writes whole vectors for each point.
+// Between whole polynomials and the GEMM's operands. A block covers 32 points. A thread moves four
+// points of several polynomials and transposes them in registers, and a padded tile of shared
+// memory turns its pieces into whole lines of memory on the GEMM's side too.
 #include "fragments.cuh"
 
 // From four rows' residues to their four 7-bit pieces: byte r of word p is piece p of row r.
@@ -27,65 +28,87 @@ DEVICE void gather_rows(u32 (&x)[4][2][4], const u32* first, int stride, int row
   }
 }
 
-// A block covers 32 points for one warp's worth of fragment threads. Each of its own warps reads
-// or writes 128-byte lines of polynomials.
+// This thread's four points, and the fragment thread 4 g + k whose values it moves. Eight
+// neighbours cover a 128-byte line of a polynomial.
 struct Place {
-  int g, k, point;
+  int thread, g, k, in_block, point;
 
-  DEVICE Place() : g(threadIdx.x / 32), k(threadIdx.x % 4), point(blockIdx.x * 32 + threadIdx.x % 32 / 4 * 4) {}
-  DEVICE int thread() const { return 4 * g + k; }
+  DEVICE Place()
+      : thread(threadIdx.x / 8), g(thread / 4), k(thread % 4), in_block(threadIdx.x % 8 * 4), point(blockIdx.x * 32 + in_block) {}
 };
 
+// A point's row of the tile. One vector of padding after every four rows spreads the eight
+// neighbours over the banks.
+template <int VECTORS>
+DEVICE uint4* tile_row(int point) {
+  return (uint4*)dynamic_shared() + point * VECTORS + point / 4;
+}
+
 // One tile of the table: `lanes` holds the polynomials of its `lane_count` lanes, and `table`
-// points at the tile. Grid: the points / 32 by the steps.
-KERNEL void __launch_bounds__(THREADS) transpose_table(GemmArgs args) {
+// points at the tile. Grid: the points / 32, by the steps, by the tile's two halves.
+template <bool TENSOR>
+DEVICE void transpose_table(const GemmArgs& args) {
   const Place at;
   const int row = blockIdx.y * 32 + at.k * 8;
-  u32 x[2][4][2][4];
-  UNROLL for (int upper = 0; upper < 2; upper++) {
-    const u32 lane = at.g + 8 * upper;
-    const u32* first = args.lanes + (u64)(lane * args.rows + row) * POLY + at.point;
-    gather_rows(x[upper], first, POLY, lane < args.lane_count ? (int)args.rows - row : 0, args.tensor);
-  }
-  UNROLL for (int p = 0; p < 4; p++) UNROLL for (int v = 0; v < 4; v++) {
+  const u32 lane = at.g + 8 * blockIdx.z;
+  u32 x[4][2][4];
+  gather_rows(x, args.lanes + (u64)(lane * args.rows + row) * POLY + at.point, POLY,
+              lane < args.lane_count ? (int)args.rows - row : 0, TENSOR);
+  UNROLL for (int p = 0; p < 4; p++) UNROLL for (int v = 0; v < 2; v++) {
     const u64 step = (u64)(at.point + p) * args.lane_tiles * args.steps + blockIdx.y;
-    args.table[step * TABLE_STEP + v * 32 + at.thread()] =
-        args.tensor ? make_uint4(x[0][p][0][v], x[1][p][0][v], x[0][p][1][v], x[1][p][1][v])
-                    : join(x[v % 2][p][v / 2]);
+    args.table[step * TABLE_STEP + (2 * blockIdx.z + v) * 32 + at.thread] =
+        TENSOR ? make_uint4(x[p][0][2 * v], x[p][0][2 * v + 1], x[p][1][2 * v], x[p][1][2 * v + 1])
+               : join(x[p][v]);
   }
 }
 
 // Grid: the slice's points / 32, by the steps, by the polynomial tiles.
-KERNEL void __launch_bounds__(THREADS) transpose_queries(GemmArgs args) {
+template <bool TENSOR>
+DEVICE void transpose_queries(const GemmArgs& args) {
   const Place at;
   const int row = blockIdx.y * 32 + at.k * 8;
   const u32 query = blockIdx.z * 4 + at.g / 2;
   const u32* slot = args.slots + (u64)(query * args.slot_count + row) * CIPHERTEXT;
   u32 x[4][2][4];
   gather_rows(x, slot + at.g % 2 * POLY + args.first_point + at.point, CIPHERTEXT,
-              query < args.batch ? (int)args.rows - row : 0, args.tensor);
+              query < args.batch ? (int)args.rows - row : 0, TENSOR);
   UNROLL for (int p = 0; p < 4; p++) UNROLL for (int v = 0; v < 2; v++) {
-    const u64 step = ((u64)(at.point + p) * args.poly_tiles + blockIdx.z) * args.steps + blockIdx.y;
-    args.queries[step * QUERY_STEP + v * 32 + at.thread()] =
-        args.tensor ? make_uint4(x[p][0][2 * v], x[p][1][2 * v], x[p][0][2 * v + 1], x[p][1][2 * v + 1])
-                    : join(x[p][v]);
+    uint4* to = tile_row<QUERY_STEP>(at.in_block + p);
+    if (!TENSOR) to[v * 32 + at.thread] = join(x[p][v]);
+    if (TENSOR) UNROLL for (int piece = 0; piece < 4; piece++) ((u32*)to)[(2 * piece + v) * 32 + at.thread] = x[p][v][piece];
+  }
+  __syncthreads();
+  UNROLL for (int i = 0; i < 8; i++) {
+    const int point = 4 * i + threadIdx.x / QUERY_STEP, vector = threadIdx.x % QUERY_STEP;
+    const u64 tile = (u64)(blockIdx.x * 32 + point) * args.poly_tiles + blockIdx.z;
+    args.queries[(tile * args.steps + blockIdx.y) * QUERY_STEP + vector] = tile_row<QUERY_STEP>(point)[vector];
   }
 }
+
+KERNEL void __launch_bounds__(THREADS) transpose_table_tensor(GemmArgs args) { transpose_table<true>(args); }
+KERNEL void __launch_bounds__(THREADS) transpose_table_transposed(GemmArgs args) { transpose_table<false>(args); }
+KERNEL void __launch_bounds__(THREADS, 4) transpose_queries_tensor(GemmArgs args) { transpose_queries<true>(args); }
+KERNEL void __launch_bounds__(THREADS, 4) transpose_queries_transposed(GemmArgs args) { transpose_queries<false>(args); }
 
 // Grid: the slice's points / 32, by the lane tiles, by the polynomial tiles.
 KERNEL void __launch_bounds__(THREADS) transpose_products(GemmArgs args) {
   const Place at;
-  const u32 query = blockIdx.z * 4 + at.k;
-  if (query >= args.batch) return;
-  u32 x[4][4];
-  UNROLL for (int p = 0; p < 4; p++) {
-    const u64 tile = ((u64)(at.point + p) * args.poly_tiles + blockIdx.z) * args.lane_tiles + blockIdx.y;
-    split(__ldcs(args.products + tile * 32 + at.thread()), x[p]);
+  UNROLL for (int i = 0; i < 4; i++) {
+    const int point = 8 * i + threadIdx.x / 32, vector = threadIdx.x % 32;
+    const u64 tile = (u64)(blockIdx.x * 32 + point) * args.poly_tiles + blockIdx.z;
+    copy_async(tile_row<32>(point) + vector, args.products + (tile * args.lane_tiles + blockIdx.y) * 32 + vector);
   }
+  end_copy_group();
+  wait_for_copies<0>();
+  __syncthreads();
+  const u32 lane = blockIdx.y * 16 + at.thread / 2;
+  if (lane >= args.lane_count) return;
+  u32 x[4][4];
+  UNROLL for (int p = 0; p < 4; p++) split(tile_row<32>(at.in_block + p)[at.thread], x[p]);
   UNROLL for (int e = 0; e < 4; e++) {
-    const u32 lane = blockIdx.y * 16 + at.g + e / 2 * 8;
+    const u32 query = blockIdx.z * 4 + at.k % 2 * 2 + e / 2;
     u32* poly = args.lanes + (u64)(query * args.lane_count + lane) * CIPHERTEXT + e % 2 * POLY;
-    if (lane < args.lane_count) {
+    if (query < args.batch) {
       __stcs((uint4*)(poly + args.first_point + at.point), make_uint4(x[0][e], x[1][e], x[2][e], x[3][e]));
     }
   }

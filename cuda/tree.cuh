@@ -10,6 +10,12 @@
 //   write(...)        that combination, for one limb of one half.
 #pragma once
 #include "crt.cuh"
+#ifndef OWN_AT
+#define OWN_AT 3
+#endif
+#ifndef NEXT_PREFETCH
+#define NEXT_PREFETCH 1
+#endif
 
 struct TreeArgs {
   u32 *slots, *selectors, *lanes;
@@ -21,6 +27,7 @@ struct TreeArgs {
   u32 slot_count, rows, columns, planes, input_stride;
   // The level or round, its nodes for each query, and the first node of this launch.
   u32 index, nodes, stride, first;
+  u32 wave;  // Stage-level blocks that the device runs at once.
 
   DEVICE const u32* key(int query, int key) const {
     const u32 slot = __ldg(input + query * input_stride + INPUT_KEY_SLOT);
@@ -35,15 +42,11 @@ struct TreeArgs {
 };
 
 // A product's image is below this many q. Each term is below 39q · q, which adds less than 7q/8 to
-// the high word, and each Montgomery reduction adds q. More than four digits take two of them.
+// the high word, and the Montgomery reduction adds q.
 template <class Node>
 DEVICE constexpr int image_bound() {
   const int terms = Node::POLYS * Node::gadget().digits;
-  return (7 * terms + 7) / 8 + (terms > 4 ? 2 : 1);
-}
-
-DEVICE void prefetch_limb(const u32* limb) {
-  if (threadIdx.x < 32) prefetch<N * sizeof(u32)>(limb);
+  return (7 * terms + 7) / 8 + 1;
 }
 
 template <class Node>
@@ -62,33 +65,63 @@ DEVICE void extract_digits(const Values (&y)[LIMBS], u32* planes) {
   }
 }
 
-// One vector of four slots: the sum of `digit(j)` times row j, for one limb of one half.
-template <int COUNT, class Digit>
-DEVICE void accumulate(u32* image, Digit digit, const u32* rows, const Prime& prime) {
-  u64 sum[4] = {};
+// One vector of four slots of the image: the sum of `digit(j)` times `row(j)`.
+template <int COUNT, class Digit, class Row>
+DEVICE void accumulate(u32* image, Digit digit, Row row, const Prime& prime) {
+  u64 sum[4];
   UNROLL for (int j = 0; j < COUNT; j++) {
-    u32 x[4], row[4];
-    split(digit(j), x);
-    split(__ldcg((const uint4*)(rows + j * CIPHERTEXT)), row);
-    UNROLL for (int e = 0; e < 4; e++) sum[e] = j ? mad_wide(x[e], row[e], sum[e]) : (u64)x[e] * row[e];
+    u32 x[4], y[4];
+    split(digit(j), x), split(row(j), y);
+    UNROLL for (int e = 0; e < 4; e++) sum[e] = j ? mad_wide(x[e], y[e], sum[e]) : (u64)x[e] * y[e];
   }
-  UNROLL for (int e = 0; e < 4; e++) image[e] += montgomery(sum[e], prime);
+  UNROLL for (int e = 0; e < 4; e++) image[e] = montgomery(sum[e], prime);
 }
 
-// Transforms COUNT digits side by side, then adds their products to both halves of the image.
-template <int COUNT>
+// Transforms COUNT digits side by side, and multiplies them by the rows to give both halves of the
+// image. The rows come from L2 in four parts, one for each vector of slots. Once the transform is
+// done with the tiles, they take as many parts as fit, and the registers take one more. A part
+// that is used up makes room for another. `meanwhile()` comes after the last of them is asked for.
+template <int COUNT, class Meanwhile>
 DEVICE void multiply_digits(Values (&image)[2], const u32* planes, const u32* rows, int limb,
-                            const Tables* tables, u32* tiles) {
+                            const Tables* tables, u32* tiles, Meanwhile meanwhile) {
+#ifdef NO_STAGE
+  constexpr int STAGED = 0;
+#else
+  constexpr int STAGED = 2 * TREE_TILES / COUNT;
+#endif
+  // A warp may use only its own two rows of a tile without a block barrier.
+  const auto staged = [&](int v, int half, int j) {
+    const int at = (v % (STAGED + 1) * 2 + half) * COUNT + j;
+    return (uint4*)(tiles + at / 4 * N) + threadIdx.x / 32 * 128 + at % 4 * 32 + threadIdx.x % 32;
+  };
+  uint4 held[2][COUNT];
+  const auto fetch = [&](int v) {
+    UNROLL for (int half = 0; half < 2; half++) UNROLL for (int j = 0; j < COUNT; j++) {
+      const u32* row = share(rows + j * CIPHERTEXT + half * POLY + limb * N, v);
+      if (v < 4 && v % (STAGED + 1) < STAGED) copy_async(staged(v, half, j), row);
+      if (v < 4 && v % (STAGED + 1) == STAGED) held[half][j] = load_stream(row);
+    }
+    end_copy_group();
+  };
+
   const Prime& prime = PRIMES[limb];
   Values x[COUNT];
   UNROLL for (int j = 0; j < COUNT; j++) {
     load_plane(x[j], planes + j * N);
     UNROLL for (int i = 0; i < 16; i++) x[j][i] += BIAS * prime.q;
   }
-  forward_ntt<TREE_TILES>(x, limb, tables, tiles);
-  UNROLL for (int v = 0; v < 4; v++) UNROLL for (int half = 0; half < 2; half++) {
-    const auto digit = [&](int j) { return join(x[j] + 4 * v); };
-    accumulate<COUNT>(image[half] + 4 * v, digit, share(rows + half * POLY + limb * N, v), prime);
+  forward_ntt<TREE_TILES>(x, limb, tables, tiles, [&] {
+    UNROLL for (int v = 0; v < STAGED; v++) fetch(v);
+  });
+  fetch(STAGED);
+  UNROLL for (int v = 0; v < 4; v++) {
+    if (v == OWN_AT) meanwhile();
+    wait_for_copies<STAGED>();
+    UNROLL for (int half = 0; half < 2; half++) {
+      const auto row = [&](int j) { return v % (STAGED + 1) < STAGED ? *staged(v, half, j) : held[half][j]; };
+      accumulate<COUNT>(image[half] + 4 * v, [&](int j) { return join(x[j] + 4 * v); }, row, prime);
+    }
+    fetch(v + STAGED + 1);
   }
 }
 
@@ -106,24 +139,25 @@ DEVICE void stage(const TreeArgs& args) {
     ROLLED for (int poly = 0; poly < TOGETHER; poly++) {
       Values y[LIMBS];
       u32* digits = planes + poly * DIGITS * N;
-      to_coefficients(y, node.source(first + poly), args.tables, digits, tiles);
+      if (NEXT_PREFETCH && first + poly + 1 < Node::POLYS) node.source(first + poly + 1).prefetch(0);
+      to_coefficients<TREE_TILES>(y, node.source(first + poly), args.tables, digits, tiles);
       extract_digits<Node>(y, digits);
     }
     const u32* rows = node.rows + first * DIGITS * CIPHERTEXT;
+    const bool unfinished = first + TOGETHER < Node::POLYS;
     ROLLED for (int limb = 0; limb < LIMBS; limb++) {
       UNROLL for (int half = 0; half < 2; half++) prefetch_limb(node.own + half * POLY + limb * N);
-      Values image[2] = {}, own[2];
-      // The registers hold four digits at once, or two beside an image.
-      constexpr int LEADING = HELD <= 4 ? HELD : HELD - 2;
-      multiply_digits<LEADING>(image, planes, rows, limb, args.tables, tiles);
-      if constexpr (LEADING < HELD) {
-        multiply_digits<HELD - LEADING>(image, planes + LEADING * N, rows + LEADING * CIPHERTEXT,
-                                        limb, args.tables, tiles);
+      // The block that starts when this one ends finds its first loads in L2.
+      if (NEXT_PREFETCH && limb == LIMBS - 1 && blockIdx.x + args.wave < gridDim.x) {
+        Node(args, blockIdx.x + args.wave).source(0).prefetch(0);
       }
-      UNROLL for (int half = 0; half < 2; half++) load(own[half], node.own + half * POLY + limb * N);
+      Values image[2], own[2];
+      const auto load_own = [&] {
+        UNROLL for (int half = 0; half < 2; half++) load(own[half], node.own + half * POLY + limb * N);
+      };
+      multiply_digits<HELD>(image, planes, rows, limb, args.tables, tiles, load_own);
       UNROLL for (int half = 0; half < 2; half++) {
         if (TREE_TILES == 1 && half == 1) __syncthreads();
-        const bool unfinished = first + TOGETHER < Node::POLYS;
         node.write(own[half], image[half], limb, half, tiles + half % TREE_TILES * N, unfinished);
       }
     }
@@ -139,9 +173,11 @@ DEVICE void op_inverse(const TreeArgs& args) {
   const auto source = Node(args, args.first + blockIdx.y).source(blockIdx.x / LIMBS);
   typename decltype(source)::Raw raw;
   Values x;
+  Values inner;
   source.fetch(raw, limb);
+  load(inner, args.tables->inverse[limb].inner);
   source.decode(x, raw, PRIMES[limb].q);
-  inverse_ntt(x, limb, args.tables, dynamic_shared());
+  inverse_ntt(x, limb, inner, args.tables, dynamic_shared(), [] {});
   store(x, args.coefficients + (u64)(blockIdx.y * gridDim.x + blockIdx.x) * N);
 }
 
@@ -172,11 +208,13 @@ DEVICE void op_accumulate(const TreeArgs& args) {
   const int limb = blockIdx.x / 2, half = blockIdx.x % 2;
   const Node node(args, args.first + blockIdx.y);
   const u32* digits = args.transformed + (u64)blockIdx.y * COUNT * POLY + limb * N;
-  Values image = {}, own;
+  Values image, own;
   load(own, node.own + half * POLY + limb * N);
   UNROLL for (int v = 0; v < 4; v++) {
-    const auto digit = [&](int j) { return __ldcg((const uint4*)share(digits + j * POLY, v)); };
-    accumulate<COUNT>(image + 4 * v, digit, share(node.rows + half * POLY + limb * N, v), PRIMES[limb]);
+    const u32* rows = node.rows + half * POLY + limb * N;
+    const auto row = [&](int j) { return load_stream(share(rows + j * CIPHERTEXT, v)); };
+    const auto digit = [&](int j) { return load_stream(share(digits + j * POLY, v)); };
+    accumulate<COUNT>(image + 4 * v, digit, row, PRIMES[limb]);
   }
   node.write(own, image, limb, half, dynamic_shared(), false);
 }

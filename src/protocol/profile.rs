@@ -28,6 +28,8 @@ pub struct Profile {
     pub float_quotients: bool,
     /// The most query polynomials in a RowSel tile: 8, 16, 32 or 64.
     pub tile_polys: usize,
+    /// Whether RowSel uses warpgroup instructions, on a card that has them (Hopper).
+    pub warpgroups: bool,
     /// Points that RowSel transposes and multiplies at a time: a power of two from 128 to 16,384.
     pub slice_points: usize,
     /// Whether a batch is launched as one CUDA graph.
@@ -56,6 +58,7 @@ impl Profile {
             tree_blocks: if shared_bytes >= 160 << 10 { 2 } else { 1 },
             float_quotients: false,
             tile_polys: 64,
+            warpgroups: false,
             slice_points: 2048,
             graphs: true,
             batch: 32,
@@ -66,9 +69,11 @@ impl Profile {
     pub fn built_in(name: &str) -> Option<Self> {
         Some(match name {
             "a100" => Self::derive("A100", 40 * MIB, 108, 163 << 10),
-            "h100" => {
-                Self { float_quotients: true, ..Self::derive("H100", 50 * MIB, 132, 227 << 10) }
-            }
+            "h100" => Self {
+                float_quotients: true,
+                warpgroups: true,
+                ..Self::derive("H100", 50 * MIB, 132, 227 << 10)
+            },
             // The GPIR paper's threshold for this card.
             "rtx5090" => Self {
                 threshold_bytes: 80 * MIB,

@@ -12,7 +12,7 @@ pub fn measure(launcher: &Launcher) -> Result<Ceilings> {
     let blocks = 32 * launcher.plan.profile.multiprocessors;
     // Work a second, from the median of five launches.
     let rate = |name, count: u64, shared_bytes, work: u64| -> Result<f64> {
-        let args = Args { pointers: [at.table, at.scratch, launcher.tables(), count], numbers: [] };
+        let args = Args { pointers: [at.table, at.scratch, at.tables, count], numbers: [] };
         let mut milliseconds = [0.0; 5];
         for time in &mut milliseconds {
             let start = stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT))?;

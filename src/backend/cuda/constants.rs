@@ -8,16 +8,12 @@ use crate::rlwe::{KEY_COUNT, PLAIN_BITS, REPLY_A_BITS, REPLY_B_BITS};
 use std::fmt::Display;
 
 /// The size of `Tables` in `cuda/ntt.cuh`.
-pub const TABLES_BYTES: usize = 8 * LIMBS * (2 * 16 * (16 + 256) + LOG_N * N / 4);
+pub const TABLES_BYTES: usize = 4 * LIMBS * (2 * (256 + N) + LOG_N * N / 4);
 
-/// A `Factor` of `cuda/modular.cuh`.
-fn pack(prime: Prime, value: u32, float: bool) -> u64 {
+/// A `Factor` of `cuda/common.cuh`.
+fn factor(prime: Prime, value: u32) -> String {
     let (value, q) = (u64::from(value), u64::from(prime.q));
-    if float {
-        (value as f64 / q as f64).to_bits()
-    } else {
-        (((value << 32) + q / 2) / q) << 32 | value
-    }
+    format!("{{{value}, {:#x}, {:e}}}", ((value << 32) + q / 2) / q, value as f64 / q as f64)
 }
 
 /// 2^exponent.
@@ -43,36 +39,35 @@ fn pass_twiddles(limb: usize, inverse: bool, node: usize) -> [u32; 16] {
 }
 
 /// `Tables` of `cuda/ntt.cuh`.
-pub fn tables(float: bool) -> Vec<u64> {
-    let mut tables = Vec::with_capacity(TABLES_BYTES / 8);
-    for (inverse, limb) in
-        [false, true].into_iter().flat_map(|i| (0..LIMBS).map(move |limb| (i, limb)))
-    {
-        let pass = |node| pass_twiddles(limb, inverse, node).map(|w| pack(PRIMES[limb], w, float));
-        tables.extend((16..32).flat_map(pass));
-        let inner: Vec<_> = (256..512).map(pass).collect();
-        tables.extend(
-            (0..8).flat_map(|pair| inner.iter().flat_map(move |w| [w[2 * pair], w[2 * pair + 1]])),
-        );
+pub fn tables() -> Vec<u32> {
+    let mut tables = Vec::with_capacity(TABLES_BYTES / 4);
+    for inverse in [false, true] {
+        for limb in 0..LIMBS {
+            let pass = |node| pass_twiddles(limb, inverse, node);
+            tables.extend((16..32).flat_map(pass));
+            let inner: Vec<_> = (256..512).map(pass).collect();
+            tables.extend(
+                (0..4).flat_map(|vector| inner.iter().flat_map(move |w| &w[4 * vector..][..4])),
+            );
+        }
     }
     for level in 0..LOG_N {
-        let shift = Poly::inverse_monomial(1 << level);
-        for (limb, prime) in PRIMES.into_iter().enumerate() {
-            let first_slots = (0..N / 4).map(|vector| vector % 256 * 16 + vector / 256 * 4);
-            tables.extend(first_slots.map(|slot| pack(prime, shift.limb(limb)[slot], float)));
-        }
+        tables.extend(Poly::inverse_monomial(1 << level).residues().iter().step_by(4));
     }
     tables
 }
 
-/// The weights of `TensorSums` in `cuda/row_select.cu`, in Montgomery form. The sum for a pair of
-/// pieces holds both their squares too, so each square's weight takes those back.
-fn tensor_weights(prime: Prime) -> impl Iterator<Item = u32> {
-    let weight = move |pieces: u32| power_of_two(prime, 7 * pieces + 32);
-    let square = move |i: u32| {
-        (0..4).filter(|&j| j != i).fold(weight(2 * i), |w, j| prime.sub(w, weight(i + j)))
-    };
-    (0..4).map(square).chain((1..=5).map(weight))
+/// 2^(7 · pieces), in Montgomery form.
+fn piece_weight(prime: Prime, pieces: u32) -> u32 {
+    power_of_two(prime, 7 * pieces + 32)
+}
+
+/// In `TensorSums` of `cuda/row_select.cu`, the sum for a pair of pieces holds both their squares
+/// too, so each square's weight takes those back.
+fn square_weight(prime: Prime, piece: u32) -> u32 {
+    let pairs =
+        (0..4).filter(|&other| other != piece).map(|other| piece_weight(prime, piece + other));
+    pairs.fold(piece_weight(prime, 2 * piece), |weight, pair| prime.sub(weight, pair))
 }
 
 fn list(items: impl IntoIterator<Item = impl Display>) -> String {
@@ -93,9 +88,7 @@ fn gadget(gadget: Gadget) -> String {
 pub fn header(variant: &Variant) -> String {
     let prime = |limb: usize| {
         let prime = PRIMES[limb];
-        let factors = |values: &[u32]| {
-            list(values.iter().map(|&w| format!("{:#x}", pack(prime, w, variant.float_quotients))))
-        };
+        let factors = |values: &[u32]| list(values.iter().map(|&w| factor(prime, w)));
         // Each of Newton's steps doubles the correct low bits.
         let inverse =
             (0..5).fold(1u32, |x, _| x.wrapping_mul(2u32.wrapping_sub(prime.q.wrapping_mul(x))));
@@ -103,7 +96,8 @@ pub fn header(variant: &Variant) -> String {
             prime.q.to_string(),
             format!("{inverse:#x}"),
             words(crt::RECIPROCALS[limb]),
-            list(tensor_weights(prime)),
+            list((0..7).map(|pieces| piece_weight(prime, pieces))),
+            list((0..4).map(|piece| square_weight(prime, piece))),
             factors(&[0, 32, 64, 96].map(|exponent| power_of_two(prime, exponent))),
             list([false, true].map(|inverse| factors(&pass_twiddles(limb, inverse, 1)))),
         ])
@@ -118,7 +112,7 @@ pub fn header(variant: &Variant) -> String {
          __constant__ Prime PRIMES[LIMBS] = {};\n",
         u8::from(variant.float_quotients),
         variant.blocks,
-        variant.planes(),
+        variant.planes,
         variant.tiles,
         input::KEY_SLOT,
         input::SEED,

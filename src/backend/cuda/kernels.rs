@@ -31,6 +31,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "expand_level.cu",
     "complete_selectors.cu",
     "row_select.cu",
+    "row_select_hopper.cu",
     "transpose.cu",
     "unpack.cu",
     "finish.cu",
@@ -42,6 +43,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "crt.cuh",
     "tree.cuh",
     "fragments.cuh",
+    "wgmma.cuh",
 ];
 
 /// The kernels of one `.cu` file.
@@ -55,7 +57,11 @@ pub fn kernel_names(file: &str) -> Vec<String> {
             "row_select_",
             "tensor_1 tensor_2 tensor_3 tensor_4 transposed_1 transposed_2 transposed_3 transposed_4 p_major_1 p_major_4",
         ),
-        "transpose" => with("transpose_", "table queries products"),
+        "transpose" => with(
+            "transpose_",
+            "table_tensor table_transposed queries_tensor queries_transposed products",
+        ),
+        "row_select_hopper" => with(stem, "_2 _4"),
         "unpack" => with("", "unpack_key unpack_query load_plaintext"),
         "finish" => with("", "finish"),
         "ceilings" => with("ceiling_", "memory multiply tensor ntt"),
@@ -70,41 +76,41 @@ pub struct Variant {
     pub float_quotients: bool,
     /// Stage-level blocks for each multiprocessor, which sets their registers.
     pub blocks: usize,
-    /// Exchange tiles of a stage-level block. A second one halves its barriers.
+    /// Planes of digits in a stage-level block.
+    pub planes: usize,
+    /// Its exchange tiles. More of them mean fewer barriers, and more room for keys on their way in.
     pub tiles: usize,
 }
 
 impl Variant {
     /// The profile's choices, cut down to what its shared memory holds.
     pub fn new(preset: Preset, profile: &Profile) -> Result<Self> {
-        let choices = [(2, 2), (2, 1), (1, 2), (1, 1)]
-            .into_iter()
-            .filter(|choice| choice.0 <= profile.tree_blocks);
-        let mut variants = choices.map(|(blocks, tiles)| Self {
-            preset,
-            float_quotients: profile.float_quotients,
-            blocks,
-            tiles,
-        });
-        let room = profile.shared_bytes + RESERVED_BYTES;
-        variants
-            .find(|variant| variant.blocks * (variant.stage_bytes() + RESERVED_BYTES) <= room)
-            .ok_or_else(|| {
-                Error::Usage(format!(
-                    "the profile for {:?} has too little shared memory for preset {preset}",
-                    profile.name
-                ))
+        let planes = preset.expand_gadget().digits.max(preset.fold_gadget().digits);
+        // With two blocks, a thread's registers hold at most four digits.
+        let most_blocks = if planes <= 4 { profile.tree_blocks } else { 1 };
+        let fit = |blocks: usize| {
+            let room =
+                ((profile.shared_bytes + RESERVED_BYTES) / blocks).checked_sub(RESERVED_BYTES)?;
+            let tiles = (room / LIMB_BYTES).saturating_sub(planes).min(planes);
+            (tiles > 0).then_some(Self {
+                preset,
+                float_quotients: profile.float_quotients,
+                blocks,
+                planes,
+                tiles: tiles.min(std::env::var("TILES").map_or(9, |x| x.parse().unwrap())),
             })
-    }
-
-    /// Planes of digits in a stage-level block.
-    pub fn planes(&self) -> usize {
-        self.preset.expand_gadget().digits.max(self.preset.fold_gadget().digits)
+        };
+        (1..=most_blocks).rev().find_map(fit).ok_or_else(|| {
+            Error::Usage(format!(
+                "the profile for {:?} has too little shared memory for preset {preset}",
+                profile.name
+            ))
+        })
     }
 
     /// The shared memory of a stage-level block.
     pub fn stage_bytes(&self) -> usize {
-        (self.planes() + self.tiles) * LIMB_BYTES
+        (self.planes + self.tiles) * LIMB_BYTES
     }
 
     /// Every file's name and text. GPIR_KERNEL_DIR names a folder whose files replace the
@@ -131,9 +137,19 @@ pub struct Compiler {
 }
 
 impl Compiler {
+    pub fn is_hopper(&self) -> bool {
+        self.architecture == 90
+    }
+
+    /// Whether a file is compiled for this card, and not only included.
+    pub fn compiles(&self, file: &str) -> bool {
+        file.ends_with(".cu") && (self.is_hopper() || !file.contains("hopper"))
+    }
+
     fn options(&self) -> [String; 3] {
+        let suffix = if self.is_hopper() { "a" } else { "" };
         [
-            format!("--gpu-architecture=sm_{}", self.architecture),
+            format!("--gpu-architecture=sm_{}{suffix}", self.architecture),
             "--std=c++17".into(),
             "--ptxas-options=-v".into(),
         ]
@@ -181,7 +197,7 @@ impl Compiler {
         let mains = (0..files.len())
             .into_par_iter()
             .with_max_len(1)
-            .filter(|&main| files[main].0.ends_with(".cu"));
+            .filter(|&main| self.compiles(files[main].0));
         let cubins: Vec<_> = mains
             .map(|main| Ok((files[main].0, self.cubin(&files, main)?)))
             .collect::<Result<_>>()?;
@@ -197,7 +213,7 @@ impl Compiler {
                 functions.insert(name, function);
             }
         }
-        Ok(Kernels { variant, functions })
+        Ok(Kernels { variant, hopper: self.is_hopper(), functions })
     }
 }
 
@@ -212,5 +228,7 @@ fn write_entry(path: &Path, cubin: &[u8]) -> std::io::Result<()> {
 /// One variant's kernels, by name.
 pub struct Kernels {
     pub variant: Variant,
+    /// Whether the warpgroup kernels are among them.
+    pub hopper: bool,
     pub functions: HashMap<String, CudaFunction>,
 }

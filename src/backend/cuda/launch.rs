@@ -17,6 +17,11 @@ pub const THREADS: usize = 256;
 /// Points in a block of the transpositions.
 const TRANSPOSED_POINTS: usize = 32;
 
+/// The padded tile of a transposition that moves this many rows or lanes.
+const fn transposing_bytes(count: usize) -> usize {
+    TRANSPOSED_POINTS * (count * POLY_TILE + 1) * size_of::<u32>()
+}
+
 /// A kernel's one argument: a struct of pointers, then 32-bit numbers.
 #[derive(Clone, Copy)]
 pub struct Args<const POINTERS: usize, const NUMBERS: usize> {
@@ -41,22 +46,32 @@ pub struct Tiling {
     /// Tiles for each team: the registers hold the sums of at most four.
     pub tiles: usize,
     pub shared_bytes: usize,
+    /// Whether the tiles suit the warpgroup kernels, which take them two at a time.
+    pub warpgroups: bool,
 }
 
 impl Tiling {
-    pub fn new(shape: &Shape, batch: usize, profile: &Profile) -> Self {
+    pub fn new(shape: &Shape, batch: usize, profile: &Profile, hopper: bool) -> Self {
         let tile_bytes = shape.padded().0 * POLY_TILE * size_of::<u32>();
-        let most = (profile.tile_polys / POLY_TILE).min(profile.shared_bytes / tile_bytes);
-        let most = if most > 4 { most / 2 * 2 } else { most };
+        let room = (profile.tile_polys / POLY_TILE).min(profile.shared_bytes / tile_bytes);
         let all = (2 * batch).div_ceil(POLY_TILE);
-        let in_block = all.div_ceil(all.div_ceil(most));
-        let teams = in_block.div_ceil(4);
-        let tiles = in_block.div_ceil(teams);
+        let warpgroups = hopper && room.min(all) > 1;
+        let unit = if warpgroups { 2 } else { 1 };
+        let choices = [1, 2]
+            .into_iter()
+            .flat_map(|teams| (unit..=4).step_by(unit).map(move |tiles| (teams, tiles)));
+        // The fewest passes over the table, then the least padding, then the largest warp tile.
+        let best = choices
+            .filter(|(teams, tiles)| teams * tiles <= room)
+            .min_by_key(|(teams, tiles)| (all.div_ceil(teams * tiles), teams * tiles, *teams));
+        let (teams, tiles) =
+            best.expect("the stage-level kernels need more shared memory than one tile");
         Self {
             blocks: all.div_ceil(teams * tiles),
             teams,
             tiles,
             shared_bytes: teams * tiles * tile_bytes,
+            warpgroups,
         }
     }
 }
@@ -106,10 +121,6 @@ impl Launcher {
         Ok(unsafe { result::memcpy_htod_async(to, data, self.streams[0].cu_stream()) }?)
     }
 
-    pub fn tables(&self) -> u64 {
-        self.memory.at.tables[usize::from(self.kernels.variant.float_quotients)]
-    }
-
     /// The address of a client's keys.
     fn key_slot(&self, slot: usize) -> u64 {
         self.memory.at.keys + (slot * self.plan.shape.preset.key_rows()) as u64 * CIPHERTEXT_BYTES
@@ -129,7 +140,7 @@ impl Launcher {
         let packed = at.scratch + memory::loading_bytes(shape).0;
         self.upload(packed, plaintexts)?;
         let transform = |polys| {
-            let args = Args { pointers: [polys, packed, self.tables()], numbers: [] };
+            let args = Args { pointers: [polys, packed, at.tables], numbers: [] };
             self.launch(0, "load_plaintext", [lanes.len() * shape.rows, LIMBS, 1], LIMB_BYTES, args)
         };
         if self.plan.rowsel == RowSelKernel::PMajor {
@@ -139,7 +150,8 @@ impl Launcher {
         let steps = shape.rows.div_ceil(ROW_TILE);
         let tile = at.table + (lanes.start / LANE_TILE * steps) as u64 * TABLE_STEP_BYTES;
         let args = self.gemm_args([tile, 0, 0, 0, at.scratch], lanes.len(), 0, 0, 0);
-        self.launch(0, "transpose_table", [POINTS / TRANSPOSED_POINTS, steps, 1], 0, args)
+        let name = format!("transpose_table_{}", self.plan.rowsel);
+        self.launch(0, &name, [POINTS / TRANSPOSED_POINTS, steps, 2], 0, args)
     }
 
     /// Queues one step of a batch whose input and replies use the buffers of this `turn`.
@@ -150,7 +162,7 @@ impl Launcher {
         };
         match step {
             Step::UnpackQuery => {
-                let pointers = [at.slots, at.input[turn], self.tables()];
+                let pointers = [at.slots, at.input[turn], at.tables];
                 let args = Args {
                     pointers,
                     numbers: [shape.slots(), input::stride(shape), shape.traces()],
@@ -179,7 +191,7 @@ impl Launcher {
             }
             Step::Finish => {
                 let args = Args {
-                    pointers: [at.replies[turn], at.lanes, self.tables()],
+                    pointers: [at.replies[turn], at.lanes, at.tables],
                     numbers: [shape.columns],
                 };
                 self.launch(0, "finish", [batch * shape.planes, 2, 1], 3 * LIMB_BYTES, args)
@@ -208,7 +220,7 @@ impl Launcher {
                 at.lanes,
                 at.keys,
                 at.input[turn],
-                self.tables(),
+                at.tables,
                 planes + digit_bytes,
                 planes,
                 transformed,
@@ -223,6 +235,7 @@ impl Launcher {
                 nodes,
                 stride,
                 first,
+                self.plan.profile.multiprocessors * self.kernels.variant.blocks,
             ],
         };
         if kernels == TreeKernels::Stage {
@@ -267,8 +280,7 @@ impl Launcher {
         let shape = &self.plan.shape;
         let (steps, lane_tiles) =
             (shape.rows.div_ceil(ROW_TILE), shape.lanes().div_ceil(LANE_TILE));
-        let (poly_tiles, tensor) =
-            ((2 * batch).div_ceil(POLY_TILE), self.plan.rowsel == RowSelKernel::Tensor);
+        let poly_tiles = (2 * batch).div_ceil(POLY_TILE);
         let numbers = [
             shape.slots(),
             shape.rows,
@@ -278,8 +290,8 @@ impl Launcher {
             lane_tiles,
             poly_tiles,
             first_point,
-            tensor.into(),
             teams,
+            self.plan.profile.multiprocessors,
         ];
         Args { pointers, numbers }
     }
@@ -296,9 +308,14 @@ impl Launcher {
     /// Slices of points take turns on the streams, so one's transpositions overlap another's GEMM.
     fn gemm(&self, batch: usize) -> Result<()> {
         let (shape, profile, at) = (&self.plan.shape, &self.plan.profile, &self.memory.at);
-        let (tiling, points) = (Tiling::new(shape, batch, profile), profile.slice_points);
+        let hopper =
+            self.kernels.hopper && profile.warpgroups && self.plan.rowsel == RowSelKernel::Tensor;
+        let (tiling, points) = (Tiling::new(shape, batch, profile, hopper), profile.slice_points);
         let (query_bytes, product_bytes) = memory::slice_bytes(shape, batch, points);
-        let name = format!("row_select_{}_{}", self.plan.rowsel, tiling.tiles);
+        let name = match tiling.warpgroups {
+            true => format!("row_select_hopper_{}", tiling.tiles),
+            false => format!("row_select_{}_{}", self.plan.rowsel, tiling.tiles),
+        };
         let transposing =
             |tiles| [points / TRANSPOSED_POINTS, tiles, (2 * batch).div_ceil(POLY_TILE)];
 
@@ -309,9 +326,9 @@ impl Launcher {
             let args = self.gemm_args(pointers, shape.lanes(), batch, first_point, tiling.teams);
             self.launch(
                 stream,
-                "transpose_queries",
+                &format!("transpose_queries_{}", self.plan.rowsel),
                 transposing(shape.rows.div_ceil(ROW_TILE)),
-                0,
+                transposing_bytes(ROW_TILE),
                 args,
             )?;
             self.launch(stream, &name, [tiling.blocks, points, 1], tiling.shared_bytes, args)?;
@@ -319,7 +336,7 @@ impl Launcher {
                 stream,
                 "transpose_products",
                 transposing(shape.lanes().div_ceil(LANE_TILE)),
-                0,
+                transposing_bytes(LANE_TILE),
                 args,
             )?;
         }

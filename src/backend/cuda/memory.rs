@@ -19,6 +19,8 @@ pub const POLY_TILE: usize = 8;
 pub const SLICE_STREAMS: usize = 2;
 /// One step of one lane tile at one point.
 pub const TABLE_STEP_BYTES: u64 = (LANE_TILE * ROW_TILE * size_of::<u32>()) as u64;
+/// The GEMMs load this far past the end of the table.
+const SPARE_STEPS: u64 = 4;
 /// Kernels, graphs, and the pool's rounding.
 const OVERHEAD_BYTES: u64 = 128 << 20;
 
@@ -53,8 +55,8 @@ pub struct Buffers<T> {
     pub lanes: T,
     /// Serves in turn for loading, for the operation-level kernels and for RowSel's slices.
     pub scratch: T,
-    /// Twiddles and shifts, with integer and with float quotients.
-    pub tables: [T; 2],
+    /// Twiddles and shifts.
+    pub tables: T,
     pub input: [T; IN_FLIGHT],
     pub replies: [T; IN_FLIGHT],
 }
@@ -70,7 +72,7 @@ impl Sizes {
                 let (queries, products) = slice_bytes(shape, batch, plan.profile.slice_points);
                 let streams = SLICE_STREAMS.min(POINTS / plan.profile.slice_points) as u64;
                 (
-                    (rows * lanes) as u64 * POLY_BYTES + TABLE_STEP_BYTES,
+                    (rows * lanes) as u64 * POLY_BYTES + SPARE_STEPS * TABLE_STEP_BYTES,
                     streams * (queries + products),
                 )
             }
@@ -87,7 +89,7 @@ impl Sizes {
             scratch: slices
                 .max(polys + plaintexts)
                 .max(op_bytes(plan.op_digit_polys()).iter().sum()),
-            tables: [TABLES_BYTES as u64; 2],
+            tables: TABLES_BYTES as u64,
             input: [(batch * input::stride(shape) * size_of::<u32>()) as u64; IN_FLIGHT],
             replies: [(batch * wire::Reply::body_bytes(shape)) as u64; IN_FLIGHT],
         }
@@ -112,7 +114,7 @@ impl<T> Buffers<T> {
             selectors: f(&self.selectors),
             lanes: f(&self.lanes),
             scratch: f(&self.scratch),
-            tables: self.tables.each_ref().map(&mut f),
+            tables: f(&self.tables),
             input: self.input.each_ref().map(&mut f),
             replies: self.replies.each_ref().map(&mut f),
         }

@@ -100,6 +100,7 @@ impl CudaDevice {
             // The estimates pay where double precision runs at half the rate of single.
             float_quotients: major >= 9
                 && get(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO)? <= 2,
+            warpgroups: architecture == 90,
             ..Profile::derive(
                 &name,
                 get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as u64,

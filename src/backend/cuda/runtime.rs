@@ -92,9 +92,7 @@ impl Cuda {
             junction: context.new_event(None)?,
         };
 
-        for (float, &address) in [false, true].into_iter().zip(&launcher.memory.at.tables) {
-            launcher.upload(address, &constants::tables(float))?;
-        }
+        launcher.upload(launcher.memory.at.tables, &constants::tables())?;
         let lane_bytes = plan.shape.rows * PLAINTEXT_BYTES;
         let mut tile = vec![0; LANE_TILE * lane_bytes];
         for first in (0..plan.shape.lanes()).step_by(LANE_TILE) {

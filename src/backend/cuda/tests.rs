@@ -59,7 +59,7 @@ fn every_kernel_compiles_for_every_card_without_spills() {
             assert!(variant.stage_bytes() <= profile.shared_bytes);
             let (compiler, files) =
                 (Compiler { nvrtc: nvrtc.clone(), architecture }, variant.files().unwrap());
-            files.par_iter().enumerate().filter(|(_, file)| file.0.ends_with(".cu")).for_each(
+            files.par_iter().enumerate().filter(|(_, file)| compiler.compiles(file.0)).for_each(
                 |(main, file)| {
                     let compiled = compiler.compile(&files, main).unwrap();
                     assert!(compiled.cubin.starts_with(b"\x7fELF"));
@@ -94,6 +94,7 @@ fn every_gemm_tiling_covers_its_batch_and_fits_its_card() {
                     &Shape { preset: Preset::Compact, rows, columns: 1, planes: 1 },
                     batch,
                     &profile,
+                    profile.warpgroups,
                 );
                 let queries_in_block = 4 * tiling.teams * tiling.tiles;
                 assert!(
