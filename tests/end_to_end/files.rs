@@ -6,7 +6,10 @@ use std::fs;
 use std::io::{self, Read};
 use tempfile::tempdir;
 
-const FIXTURES: [(&str, Format, &[u8], &[&[u8]]); 2] = [
+/// A committed file, with the format and input that made it, and its records.
+type Fixture = (&'static str, Format, &'static [u8], &'static [&'static [u8]]);
+
+const FIXTURES: [Fixture; 2] = [
     ("lines-v1.gpir", Format::Lines, b"ash\n\nbirch\ncedar\n", &[b"ash", b"", b"birch", b"cedar"]),
     ("records-v1.gpir", Format::Records(4), b"0123456789", &[b"0123", b"4567", b"89"]),
 ];

@@ -3,7 +3,7 @@
 use crate::{engine, output};
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use gpir::{BackendKind, Client, Database, Format, Layout, Options};
+use gpir::{Client, Database, Format, Layout};
 use std::time::Instant;
 
 const RECORDS: usize = 100_000;
@@ -15,8 +15,7 @@ pub fn run() -> Result<()> {
     let text: String = primes.map(|(i, prime)| format!("prime {i} is {prime}\n")).collect();
     let database = Database::from_reader(text.as_bytes(), Format::Lines)?;
 
-    let mut options = Options::default();
-    options.backend = Some(BackendKind::Cpu);
+    let mut options = engine::cpu();
     options.max_batch = Some(1);
     let mut server = engine::load(&database, &options)?;
     let size = ByteSize(database.bytes());

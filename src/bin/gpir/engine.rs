@@ -96,6 +96,13 @@ fn profile(name: &Path) -> Result<Profile> {
         .context("--profile takes a100, h100, rtx5090 or a file")
 }
 
+/// The backend that is on every machine.
+pub fn cpu() -> Options {
+    let mut options = Options::default();
+    options.backend = Some(BackendKind::Cpu);
+    options
+}
+
 /// The device and the profile that these options lead to, whatever the database.
 pub fn probe(options: &Options) -> Result<PlanReport> {
     Ok(Server::plan(&Database::from_reader(&[0][..], Format::Records(1))?, options)?)

@@ -27,17 +27,16 @@ struct Row {
 
 pub fn measure(database: &Database, opening: Duration, full: Run) -> Result<Table> {
     let plan = Server::plan(database, &full.options)?;
-    let cuda = plan.device.backend == BackendKind::Cuda;
     let mut clients = Clients::default();
     let row = |(technique, run): (&'static str, Run)| {
         output::note(format_args!("measuring {technique}"));
         Ok(Row { technique, report: run.measure(database, opening, &mut clients)? })
     };
-    Ok(Table { ablation: steps(&full, &plan, cuda).into_iter().map(row).collect::<Result<_>>()? })
+    Ok(Table { ablation: steps(&full, &plan).into_iter().map(row).collect::<Result<_>>()? })
 }
 
 /// Each step is the one before it with one change.
-fn steps(full: &Run, plan: &PlanReport, cuda: bool) -> Vec<(&'static str, Run)> {
+fn steps(full: &Run, plan: &PlanReport) -> Vec<(&'static str, Run)> {
     fn profile(run: &mut Run) -> &mut Profile {
         run.options.profile.as_mut().expect("the baseline has a profile")
     }
@@ -51,6 +50,7 @@ fn steps(full: &Run, plan: &PlanReport, cuda: bool) -> Vec<(&'static str, Run)> 
     profile(&mut run).graphs = false;
     profile(&mut run).float_quotients = false;
 
+    let cuda = plan.device.backend == BackendKind::Cuda;
     let mut steps = vec![("baseline", run.clone())];
     let mut add = |technique, applies: bool, change: &dyn Fn(&mut Run)| {
         if applies {
@@ -103,5 +103,32 @@ impl Table {
             bytesize::ByteSize(baseline.db_bytes),
             self.ablation.iter().map(row).collect::<String>(),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine;
+
+    #[test]
+    fn cuda_has_its_own_steps_and_each_keeps_those_before_it() {
+        let full = Run { options: engine::cpu(), warm_up: 3, batches: 20, overlap: true };
+        let mut plan = engine::probe(&full.options).unwrap();
+        plan.device.backend = BackendKind::Cuda;
+        plan.profile = Profile::built_in("h100").unwrap();
+        let techniques_on = |(_, run): &(_, Run)| {
+            let (options, profile) = (&run.options, run.options.profile.as_ref().unwrap());
+            let tensor = options.rowsel == Some(RowSelKernel::Tensor);
+            let compact = options.preset == Some(Preset::Compact);
+            let on = [tensor, profile.graphs, run.overlap, profile.float_quotients, compact];
+            (on.into_iter().filter(|&on| on).count(), run.batches)
+        };
+        let found: Vec<_> = steps(&full, &plan).iter().map(techniques_on).collect();
+        assert_eq!(found[..5], [(0, SLOW_BATCHES); 5]);
+        assert_eq!(found[5..], [1, 2, 3, 4, 5].map(|count| (count, 20)));
+
+        plan.profile.float_quotients = false;
+        assert_eq!(steps(&full, &plan).len(), 9);
     }
 }

@@ -88,14 +88,12 @@ fn for_each<T: Send>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use gpir::{BackendKind, Error, Format, Options, Server};
+    use gpir::{Error, Format, Server};
 
     #[test]
     fn refused_damaged_and_mismatched_replies_are_wrong() {
         let database = Database::from_reader(&b"ash"[..], Format::Lines).unwrap();
-        let mut options = Options::default();
-        options.backend = Some(BackendKind::Cpu);
-        let mut server = Server::load(&database, &options).unwrap();
+        let mut server = Server::load(&database, &crate::engine::cpu()).unwrap();
         let mut pool = Clients::default();
         let clients = pool.take(server.layout(), 3).unwrap();
         clients.iter().for_each(|client| server.add_keys(client.keys()).unwrap());

@@ -2,7 +2,7 @@
 
 use crate::{engine, output};
 use anyhow::{Result, ensure};
-use gpir::{BackendKind, Database, DeviceInfo, Format, Options};
+use gpir::{Database, DeviceInfo, Format};
 use std::io::Read;
 
 /// A plaintext coefficient carries 29 bits in four 32-bit residues, so no table is smaller.
@@ -27,9 +27,7 @@ pub fn random_database(size: u64, record_size: usize, device: &DeviceInfo) -> Re
 
 /// Refuses `needed` bytes for `purpose` if the host lacks them, and names the flag to lower.
 pub fn check_host_memory(needed: u64, purpose: &str, flag: &str) -> Result<()> {
-    let mut host = Options::default();
-    host.backend = Some(BackendKind::Cpu);
-    let free = engine::probe(&host)?.device.free_bytes.unwrap_or(u64::MAX);
+    let free = engine::probe(&engine::cpu())?.device.free_bytes.unwrap_or(u64::MAX);
     ensure!(
         needed <= free,
         "holding {purpose} needs {} but the host has {} free; lower {flag}",

@@ -47,7 +47,7 @@ pub struct PhaseMs {
 }
 
 /// A device's ceilings.
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub struct Rates {
     ntts_per_s: f64,
     memory_bytes_per_s: f64,
@@ -76,22 +76,22 @@ pub struct Shares {
 }
 
 impl Shares {
-    pub fn new(plan: &PlanReport, phases: &PhaseMs, ceilings: &Ceilings) -> Self {
+    pub fn new(plan: &PlanReport, phases: &PhaseMs, rates: &Rates) -> Self {
         // A table of one column has no tournament, and so no time to divide by.
         let share = |work: u64, rate: f64, ms: f64| match work {
             0 => 0.0,
             _ => work as f64 / rate / (ms / 1e3),
         };
         let products = match plan.rowsel {
-            RowSelKernel::Tensor => ceilings.byte_multiply_adds / BYTE_PRODUCTS,
-            _ => ceilings.multiply_adds,
+            RowSelKernel::Tensor => rates.byte_multiply_adds_per_s / BYTE_PRODUCTS,
+            _ => rates.multiply_adds_per_s,
         };
         let row_select = |work, rate| share(work, rate, phases.row_select);
         Self {
-            expand: share(plan.expand_ntts, ceilings.ntts, phases.expand),
-            row_select_memory: row_select(plan.row_select_bytes, ceilings.memory_bytes),
+            expand: share(plan.expand_ntts, rates.ntts_per_s, phases.expand),
+            row_select_memory: row_select(plan.row_select_bytes, rates.memory_bytes_per_s),
             row_select_multiply: row_select(plan.row_select_products, products),
-            fold: share(plan.fold_ntts, ceilings.ntts, phases.fold),
+            fold: share(plan.fold_ntts, rates.ntts_per_s, phases.fold),
         }
     }
 }
@@ -142,5 +142,33 @@ impl Rates {
             self.multiply_adds_per_s / 1e12,
             self.byte_multiply_adds_per_s / 1e12,
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn each_phase_is_held_against_the_rate_that_bounds_its_kernel() {
+        let mut plan = crate::engine::probe(&crate::engine::cpu()).unwrap();
+        (plan.expand_ntts, plan.fold_ntts) = (50, 0);
+        (plan.row_select_bytes, plan.row_select_products) = (500, 3000);
+        let phases = PhaseMs { expand: 1000.0, row_select: 2000.0, fold: 0.0, finish: 0.0 };
+        let rates = Rates {
+            ntts_per_s: 100.0,
+            memory_bytes_per_s: 1000.0,
+            multiply_adds_per_s: 2000.0,
+            byte_multiply_adds_per_s: 120_000.0,
+        };
+        for (rowsel, multiply) in [(RowSelKernel::Transposed, 0.75), (RowSelKernel::Tensor, 0.125)]
+        {
+            plan.rowsel = rowsel;
+            let expected = json!({
+                "expand": 0.5, "row_select_memory": 0.25, "row_select_multiply": multiply, "fold": 0.0,
+            });
+            assert_eq!(json!(Shares::new(&plan, &phases, &rates)), expected);
+        }
     }
 }
