@@ -1,0 +1,31 @@
+// Each bit slot in `nodes` gives two rows of a selector in `others`: itself, and itself times -s.
+
+const OPERANDS = 1u;
+
+fn operand(job: Job, half: u32, limb: u32, vector: u32) -> vec4u {
+    return nodes[vector_at(job.ciphertext, 0u, limb, vector)];
+}
+
+fn first_row(job: Job) -> u32 {
+    return first_key_row(job);
+}
+
+fn apply(job: Job, limb: u32, product: Product, t: u32) {
+    let slot = launch.args.first_digit + job.node;
+    let a_row = (slot / FOLD_DIGITS * launch.width + job.query) * 2u * FOLD_DIGITS + slot % FOLD_DIGITS;
+    let b_row = a_row + FOLD_DIGITS;
+    for (var v = 0u; v < 4u; v++) {
+        let vector = v * THREADS + t;
+        let a = nodes[vector_at(job.ciphertext, 0u, limb, vector)];
+        let b = nodes[vector_at(job.ciphertext, 1u, limb, vector)];
+        others[vector_at(a_row, 0u, limb, vector)] = reduce_sum(product.a[v], b, limb);
+        others[vector_at(a_row, 1u, limb, vector)] = reduce_sum(product.b[v], vec4u(), limb);
+        others[vector_at(b_row, 0u, limb, vector)] = a;
+        others[vector_at(b_row, 1u, limb, vector)] = b;
+    }
+}
+
+@compute @workgroup_size(THREADS)
+fn complete_selectors(id: Invocation) {
+    stage(id);
+}

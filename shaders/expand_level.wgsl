@@ -1,0 +1,51 @@
+// One level of ExpandQuery. `nodes` become their even children, and `others` the odd ones.
+
+const OPERANDS = 1u;
+
+fn operand(job: Job, half: u32, limb: u32, vector: u32) -> vec4u {
+    return nodes[vector_at(job.ciphertext, 0u, limb, vector)];
+}
+
+fn first_row(job: Job) -> u32 {
+    return first_key_row(job);
+}
+
+// Four slots of the tile's polynomial under this level's substitution.
+fn substituted(first_slot: u32) -> vec4u {
+    let exponent = (reverseBits(first_slot + vec4u(0u, 1u, 2u, 3u)) >> vec4u(19u)) + 1u;
+    let image = (exponent * ((N >> launch.args.level) + 1u)) & vec4u(2u * N - 2u);
+    let source = reverseBits(image) >> vec4u(19u);
+    return vec4u(tile[swizzle(source.x)], tile[swizzle(source.y)], tile[swizzle(source.z)], tile[swizzle(source.w)]);
+}
+
+fn split(job: Job, half: u32, limb: u32, sums: array<Sum, 4>, t: u32) {
+    let q = prime(limb);
+    var node: Block;
+    var switched: Block;
+    for (var v = 0u; v < 4u; v++) {
+        node[v] = nodes[vector_at(job.ciphertext, half, limb, v * THREADS + t)];
+        switched[v] = reduce_sum(sums[v], node[v] * half, limb);
+    }
+    workgroupBarrier();
+    put(switched, t, 0u);
+    for (var v = 0u; v < 4u; v++) {
+        let vector = v * THREADS + t;
+        let at = vector_at(job.ciphertext, half, limb, vector);
+        let image = substituted(16u * t + 4u * v);
+        nodes[at] = trim(node[v] + image, q);
+        if launch.args.splits != 0u {
+            let shift = tables[SHIFTS + (launch.args.level * LIMBS + limb) * (N / 4u) + vector];
+            others[at] = reduce_sum(add_product(Sum(), node[v] + q - image, shift), vec4u(), limb);
+        }
+    }
+}
+
+fn apply(job: Job, limb: u32, product: Product, t: u32) {
+    split(job, 0u, limb, product.a, t);
+    split(job, 1u, limb, product.b, t);
+}
+
+@compute @workgroup_size(THREADS)
+fn expand_level(id: Invocation) {
+    stage(id);
+}

@@ -1,0 +1,78 @@
+// Switches winners to the reply's moduli and packs them. A workgroup takes one polynomial.
+
+struct Args {
+    // Planes in `lanes`. `replies` holds them for one query after another.
+    planes: u32,
+}
+
+@group(0) @binding(4) var<storage, read_write> lanes: array<vec4u>;
+@group(0) @binding(5) var<storage, read_write> replies: array<u32>;
+
+// A field of `b` is a word, and a word of `a` has parts of at most two fields.
+const_assert REPLY_B_BITS == 32u && REPLY_A_BITS > 32u && REPLY_A_BITS < 64u;
+const A_WORDS = N * REPLY_A_BITS / 32u;
+
+// The tile holds one of the two words of every field, so packing takes two rounds.
+fn pack_a(low: Block, high: Block, start: u32, t: u32) {
+    workgroupBarrier();
+    put(low, t, 8u);
+    for (var word = t; word < A_WORDS; word += THREADS) {
+        let field = 32u * word / REPLY_A_BITS;
+        let skipped = 32u * word % REPLY_A_BITS;
+        var bits = select(0u, tile[swizzle(field)] >> (skipped & 31u), skipped < 32u);
+        if REPLY_A_BITS - skipped < 32u {
+            bits |= tile[swizzle(field + 1u)] << (REPLY_A_BITS - skipped);
+        }
+        replies[start + word] = bits;
+    }
+    workgroupBarrier();
+    put(high, t, 8u);
+    for (var word = t; word < A_WORDS; word += THREADS) {
+        let bits = tile[swizzle(32u * word / REPLY_A_BITS)];
+        let skipped = 32u * word % REPLY_A_BITS;
+        let shift = skipped & 31u;
+        replies[start + word] |= select(bits >> shift, (bits << 1u) << (31u - shift), skipped < 32u);
+    }
+}
+
+@compute @workgroup_size(THREADS)
+fn finish(id: Invocation) {
+    let group = group_of(id);
+    if group >= launch.end_group {
+        return;
+    }
+    let t = id.thread;
+    let half = group % 2u;
+    let reply = group / 2u;
+    let ciphertext = reply % launch.args.planes * launch.width + reply / launch.args.planes;
+
+    var limbs: array<Block, LIMBS>;
+    for (var limb = 0u; limb < LIMBS; limb++) {
+        let at = ((ciphertext * 2u + half) * LIMBS + limb) * (N / 4u) + t;
+        let slots = Block(lanes[at], lanes[at + THREADS], lanes[at + 2u * THREADS], lanes[at + 3u * THREADS]);
+        limbs[limb] = inverse_ntt(slots, limb, t);
+    }
+
+    var offset = REPLY_A_OFFSET;
+    if half == 1u {
+        offset = REPLY_B_OFFSET;
+    }
+    var low: Block;
+    var high: Block;
+    for (var v = 0u; v < 4u; v++) {
+        var f = fractions(Block(limbs[0][v], limbs[1][v], limbs[2][v], limbs[3][v]), offset);
+        if half == 0u {
+            high[v] = take_bits(&f, REPLY_A_BITS - 32u);
+        }
+        low[v] = f[3];
+    }
+
+    let start = reply * (A_WORDS + N);
+    if half == 0u {
+        pack_a(low, high, start, t);
+    } else {
+        for (var i = 0u; i < 16u; i++) {
+            replies[start + A_WORDS + i * THREADS + t] = low[i / 4u][i % 4u];
+        }
+    }
+}

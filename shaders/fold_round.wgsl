@@ -1,0 +1,26 @@
+// One round of ColTor. Each lane in `nodes` gains its selector times (its rival in `others` - itself).
+
+const OPERANDS = 2u;
+
+fn operand(job: Job, half: u32, limb: u32, vector: u32) -> vec4u {
+    let at = vector_at(job.ciphertext, half, limb, vector);
+    return others[at] + prime(limb) - nodes[at];
+}
+
+fn first_row(job: Job) -> u32 {
+    return job.query * ROWS;
+}
+
+fn apply(job: Job, limb: u32, product: Product, t: u32) {
+    for (var v = 0u; v < 4u; v++) {
+        let a = vector_at(job.ciphertext, 0u, limb, v * THREADS + t);
+        let b = vector_at(job.ciphertext, 1u, limb, v * THREADS + t);
+        nodes[a] = reduce_sum(product.a[v], nodes[a], limb);
+        nodes[b] = reduce_sum(product.b[v], nodes[b], limb);
+    }
+}
+
+@compute @workgroup_size(THREADS)
+fn fold_round(id: Invocation) {
+    stage(id);
+}

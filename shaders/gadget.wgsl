@@ -1,0 +1,86 @@
+// The gadget product that every tree step is built on: the digits of a node's operands, times
+// as many rows. A job is one node of one query.
+//
+// The step's own file supplies:
+//   OPERANDS                          how many polynomials are cut into digits
+//   operand(job, half, limb, vector)  four slots of one of them, below 4q
+//   first_row(job)                    the job's rows in `rows`, or NO_ROWS if they are not bound
+//   apply(job, limb, product, t)      what becomes of one limb of the product
+
+struct Args {
+    // Nodes of each query.
+    nodes: u32,
+    // The job whose digits come first in the scratch array.
+    first_job: u32,
+    // The key slots in `rows`.
+    first_slot: u32,
+    end_slot: u32,
+    // For expand_level: the level, and whether its nodes have odd children.
+    level: u32,
+    splits: u32,
+    // For complete_selectors: the first node's digit.
+    first_digit: u32,
+}
+
+@group(0) @binding(3) var<storage> rows: array<vec4u>;
+@group(0) @binding(4) var<storage, read_write> nodes: array<vec4u>;
+// The second array that a step works on. It never overlaps `nodes`.
+@group(0) @binding(5) var<storage, read_write> others: array<vec4u>;
+
+const ROWS = OPERANDS * DIGITS;
+const NO_ROWS = 0xffffffffu;
+
+struct Job {
+    query: u32,
+    node: u32,
+    // The node's ciphertext in `nodes`.
+    ciphertext: u32,
+}
+
+// One query's jobs are neighbours, because they read the same rows.
+fn job_at(index: u32) -> Job {
+    let query = index / launch.args.nodes;
+    let node = index % launch.args.nodes;
+    return Job(query, node, node * launch.width + query);
+}
+
+// `half` is 0 for `a` and 1 for `b`.
+fn vector_at(ciphertext: u32, half: u32, limb: u32, vector: u32) -> u32 {
+    return ((ciphertext * 2u + half) * LIMBS + limb) * (N / 4u) + vector;
+}
+
+fn first_key_row(job: Job) -> u32 {
+    let slot = input[input_of(job.query) + INPUT_KEY_SLOT];
+    let bound = slot >= launch.args.first_slot && slot < launch.args.end_slot;
+    return select(NO_ROWS, (slot - launch.args.first_slot) * DIGITS, bound);
+}
+
+fn operand_coefficients(job: Job, half: u32, limb: u32, t: u32) -> Block {
+    var x: Block;
+    for (var v = 0u; v < 4u; v++) {
+        x[v] = operand(job, half, limb, v * THREADS + t);
+    }
+    return inverse_ntt(x, limb, t);
+}
+
+// The next digit of four fractions, in two's complement. Adding q gives a residue below 2q.
+fn take_digit(f: ptr<function, Block>, digit: u32) -> vec4u {
+    let width = select(DIGIT_BITS, FIRST_DIGIT_BITS, digit == 0u);
+    return take_bits(f, width) - (1u << (width - 1u));
+}
+
+// A thread's share of one limb of the product.
+struct Product {
+    a: array<Sum, 4>,
+    b: array<Sum, 4>,
+}
+
+const_assert ROWS <= 15u;
+
+// Needs a digit below 2q.
+fn add_row(product: ptr<function, Product>, digit: Block, row: u32, limb: u32, t: u32) {
+    for (var v = 0u; v < 4u; v++) {
+        (*product).a[v] = add_product((*product).a[v], digit[v], rows[vector_at(row, 0u, limb, v * THREADS + t)]);
+        (*product).b[v] = add_product((*product).b[v], digit[v], rows[vector_at(row, 1u, limb, v * THREADS + t)]);
+    }
+}

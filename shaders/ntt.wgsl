@@ -1,0 +1,155 @@
+// The NTT of one limb by one workgroup: three passes of four layers, in registers.
+//
+// Thread t holds coefficients t + 256i, or slots 16t + i, for i from 0 to 15.
+
+alias Block = array<vec4u, 4>;
+
+// All the workgroup memory that the default limits allow.
+var<workgroup> tile: array<u32, N>;
+
+// Spreads each pass's accesses over 32 banks without padding. It is linear over XOR.
+fn swizzle(index: u32) -> u32 {
+    return index ^ ((index >> 4u) & 31u);
+}
+
+// In the pass whose values lie 2^shift apart, where a thread's value i is.
+fn tile_index(t: u32, shift: u32, i: u32) -> u32 {
+    let first = ((t >> shift) << (shift + 4u)) | (t & ((1u << shift) - 1u));
+    return swizzle(first) ^ swizzle(i << shift);
+}
+
+fn put_vector(x: vec4u, t: u32, shift: u32, i: u32) {
+    tile[tile_index(t, shift, i)] = x.x;
+    tile[tile_index(t, shift, i + 1u)] = x.y;
+    tile[tile_index(t, shift, i + 2u)] = x.z;
+    tile[tile_index(t, shift, i + 3u)] = x.w;
+}
+
+fn get_vector(t: u32, shift: u32, i: u32) -> vec4u {
+    return vec4u(
+        tile[tile_index(t, shift, i)],
+        tile[tile_index(t, shift, i + 1u)],
+        tile[tile_index(t, shift, i + 2u)],
+        tile[tile_index(t, shift, i + 3u)],
+    );
+}
+
+// Returns once every thread's values are in the tile.
+fn put(x: Block, t: u32, shift: u32) {
+    put_vector(x[0], t, shift, 0u);
+    put_vector(x[1], t, shift, 4u);
+    put_vector(x[2], t, shift, 8u);
+    put_vector(x[3], t, shift, 12u);
+    workgroupBarrier();
+}
+
+fn take(t: u32, shift: u32) -> Block {
+    return Block(
+        get_vector(t, shift, 0u),
+        get_vector(t, shift, 4u),
+        get_vector(t, shift, 8u),
+        get_vector(t, shift, 12u),
+    );
+}
+
+fn transposed(x: Block) -> Block {
+    return Block(
+        vec4u(x[0].x, x[1].x, x[2].x, x[3].x),
+        vec4u(x[0].y, x[1].y, x[2].y, x[3].y),
+        vec4u(x[0].z, x[1].z, x[2].z, x[3].z),
+        vec4u(x[0].w, x[1].w, x[2].w, x[3].w),
+    );
+}
+
+struct Twiddle {
+    value: vec4u,
+    quotient: vec4u,
+}
+
+// A pass's 15 twiddles come in four parts: those of its first two layers, those of the third,
+// and the even and the odd ones of the fourth.
+fn twiddle(column: u32, part: u32) -> Twiddle {
+    let at = column + 2u * part * TWIDDLE_COLUMNS;
+    return Twiddle(tables[at], tables[at + TWIDDLE_COLUMNS]);
+}
+
+fn splat(w: Twiddle, i: u32) -> Twiddle {
+    return Twiddle(vec4u(w.value[i]), vec4u(w.quotient[i]));
+}
+
+struct Pair {
+    x: vec4u,
+    y: vec4u,
+}
+
+// Both results are below x's bound plus 4q.
+fn forward_butterfly(x: vec4u, y: vec4u, w: Twiddle, q: vec4u) -> Pair {
+    let wy = mul_lazy(y, w.value, w.quotient, q);
+    return Pair(x + wy, x + 4u * q - wy);
+}
+
+fn forward_layers(x: Block, outer: Twiddle, left: Twiddle, right: Twiddle, q: vec4u) -> Block {
+    let even = forward_butterfly(x[0], x[2], outer, q);
+    let odd = forward_butterfly(x[1], x[3], outer, q);
+    let low = forward_butterfly(even.x, odd.x, left, q);
+    let high = forward_butterfly(even.y, odd.y, right, q);
+    return Block(low.x, low.y, high.x, high.y);
+}
+
+// The results are below the bound of x[0] and x[1] plus 16q. The others meet a twiddle first.
+fn forward_pass(x: Block, column: u32, q: vec4u) -> Block {
+    let w = twiddle(column, 0u);
+    let y = transposed(forward_layers(x, splat(w, 0u), splat(w, 1u), splat(w, 2u), q));
+    return transposed(forward_layers(y, twiddle(column, 1u), twiddle(column, 2u), twiddle(column, 3u), q));
+}
+
+// From coefficients below 13q to slots below 2q.
+fn forward_ntt_lazy(coefficients: Block, limb: u32, t: u32) -> Block {
+    let q = prime(limb);
+    let table = limb * TWIDDLE_VECTORS;
+    var x = forward_pass(coefficients, table + FIRST_PASS, q);
+    // The tile's last readers must be done. Later, a thread overwrites only what it read.
+    workgroupBarrier();
+    put(x, t, 8u);
+    put(forward_pass(take(t, 4u), table + SECOND_PASS + (t >> 4u), q), t, 4u);
+    x = take(t, 0u);
+    // Two passes took the bound to 45q, and a third would overflow.
+    x = forward_pass(Block(reduce_lazy(x[0], q), reduce_lazy(x[1], q), x[2], x[3]), table + t, q);
+    return Block(reduce_lazy(x[0], q), reduce_lazy(x[1], q), reduce_lazy(x[2], q), reduce_lazy(x[3], q));
+}
+
+// Values enter and leave below 4q.
+fn inverse_butterfly(x: vec4u, y: vec4u, w: Twiddle, q: vec4u) -> Pair {
+    return Pair(trim(x + y, 4u * q), mul_lazy(x + 4u * q - y, w.value, w.quotient, q));
+}
+
+fn inverse_layers(x: Block, outer: Twiddle, left: Twiddle, right: Twiddle, q: vec4u) -> Block {
+    let low = inverse_butterfly(x[0], x[1], left, q);
+    let high = inverse_butterfly(x[2], x[3], right, q);
+    let even = inverse_butterfly(low.x, high.x, outer, q);
+    let odd = inverse_butterfly(low.y, high.y, outer, q);
+    return Block(even.x, odd.x, even.y, odd.y);
+}
+
+fn inverse_pass(x: Block, column: u32, q: vec4u) -> Block {
+    let y = inverse_layers(transposed(x), twiddle(column, 1u), twiddle(column, 2u), twiddle(column, 3u), q);
+    let w = twiddle(column, 0u);
+    return inverse_layers(transposed(y), splat(w, 0u), splat(w, 1u), splat(w, 2u), q);
+}
+
+fn scale_for_crt(x: vec4u, limb: u32) -> vec4u {
+    let q = prime(limb);
+    return trim(trim(mul_lazy(x, vec4u(CRT_SCALES[limb]), vec4u(CRT_QUOTIENTS[limb]), q), 2u * q), q);
+}
+
+// From slots below 4q to coefficients times (Q / q)^-1, below q: what `fraction` takes.
+fn inverse_ntt(slots: Block, limb: u32, t: u32) -> Block {
+    let q = prime(limb);
+    let table = (LIMBS + limb) * TWIDDLE_VECTORS;
+    var x = inverse_pass(slots, table + t, q);
+    workgroupBarrier();
+    put(x, t, 0u);
+    put(inverse_pass(take(t, 4u), table + SECOND_PASS + (t >> 4u), q), t, 4u);
+    x = inverse_pass(take(t, 8u), table + FIRST_PASS, q);
+    return Block(scale_for_crt(x[0], limb), scale_for_crt(x[1], limb), scale_for_crt(x[2], limb), scale_for_crt(x[3], limb));
+}

@@ -1,0 +1,87 @@
+// The unfused gadget product: a dispatch for each operation, with the digits in `scratch`.
+
+// ROWS polynomials for each job. An operand's coefficients lie where its first digit will.
+@group(0) @binding(6) var<storage, read_write> scratch: array<vec4u>;
+
+fn scratch_at(poly: u32, limb: u32, vector: u32) -> u32 {
+    return (poly * LIMBS + limb) * (N / 4u) + vector;
+}
+
+fn read_scratch(poly: u32, limb: u32, t: u32) -> Block {
+    let at = scratch_at(poly, limb, t);
+    return Block(scratch[at], scratch[at + THREADS], scratch[at + 2u * THREADS], scratch[at + 3u * THREADS]);
+}
+
+fn write_scratch(x: Block, poly: u32, limb: u32, t: u32) {
+    for (var v = 0u; v < 4u; v++) {
+        scratch[scratch_at(poly, limb, v * THREADS + t)] = x[v];
+    }
+}
+
+// A workgroup for each limb of each operand.
+@compute @workgroup_size(THREADS)
+fn op_inverse_ntt(id: Invocation) {
+    let group = group_of(id);
+    if group >= launch.end_group {
+        return;
+    }
+    let index = group / LIMBS;
+    let limb = group % LIMBS;
+    let job = job_at(launch.args.first_job + index / OPERANDS);
+    write_scratch(operand_coefficients(job, index % OPERANDS, limb, id.thread), index * DIGITS, limb, id.thread);
+}
+
+// A workgroup for each quarter of each operand. A thread overwrites only what it has read.
+@compute @workgroup_size(THREADS)
+fn op_digits(id: Invocation) {
+    let group = group_of(id);
+    if group >= launch.end_group {
+        return;
+    }
+    let first = group / 4u * DIGITS;
+    let vector = group % 4u * THREADS + id.thread;
+    var limbs: Block;
+    for (var limb = 0u; limb < LIMBS; limb++) {
+        limbs[limb] = scratch[scratch_at(first, limb, vector)];
+    }
+    var f = fractions(limbs, GADGET_OFFSET);
+    for (var digit = 0u; digit < DIGITS; digit++) {
+        let x = take_digit(&f, digit);
+        for (var limb = 0u; limb < LIMBS; limb++) {
+            scratch[scratch_at(first + digit, limb, vector)] = x + prime(limb);
+        }
+    }
+}
+
+// A workgroup for each limb of each digit.
+@compute @workgroup_size(THREADS)
+fn op_ntt(id: Invocation) {
+    let group = group_of(id);
+    if group >= launch.end_group {
+        return;
+    }
+    let poly = group / LIMBS;
+    let limb = group % LIMBS;
+    write_scratch(forward_ntt_lazy(read_scratch(poly, limb, id.thread), limb, id.thread), poly, limb, id.thread);
+}
+
+// A workgroup for each limb of each job.
+@compute @workgroup_size(THREADS)
+fn op_multiply(id: Invocation) {
+    let group = group_of(id);
+    if group >= launch.end_group {
+        return;
+    }
+    let index = group / LIMBS;
+    let limb = group % LIMBS;
+    let job = job_at(launch.args.first_job + index);
+    let row = first_row(job);
+    if row == NO_ROWS {
+        return;
+    }
+    var product = Product();
+    for (var digit = 0u; digit < ROWS; digit++) {
+        add_row(&product, read_scratch(index * ROWS + digit, limb, id.thread), row + digit, limb, id.thread);
+    }
+    apply(job, limb, product, id.thread);
+}

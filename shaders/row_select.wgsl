@@ -1,0 +1,58 @@
+// What both RowSel kernels work on. A point is one word of a polynomial.
+//
+// The table is cut into tiles of TILE_LANES lanes by TILE_POINTS points by all rows. A tile holds
+// row after row, then four lanes after four lanes, then a vector of those lanes for each point.
+
+struct Args {
+    // The first tile in `table`, and the rows of a tile.
+    first_tile: u32,
+    rows: u32,
+    // The rows in `slots`. Past row 0, the sums of the earlier rows are already in `lanes`.
+    first_row: u32,
+    end_row: u32,
+    // The lanes in `lanes`.
+    first_lane: u32,
+    end_lane: u32,
+}
+
+@group(0) @binding(3) var<storage> table: array<vec4u>;
+@group(0) @binding(4) var<storage, read_write> slots: array<u32>;
+@group(0) @binding(5) var<storage, read_write> lanes: array<u32>;
+
+const POINTS = LIMBS * N;
+const ROW_VECTORS = TILE_LANES / 4u * TILE_POINTS;
+
+struct Tile {
+    first_lane: u32,
+    first_point: u32,
+    limb: u32,
+    // Where `first_row` starts in `table`.
+    start: u32,
+}
+
+fn tile_at(index: u32) -> Tile {
+    let number = launch.args.first_tile + index;
+    let point = number % (POINTS / TILE_POINTS) * TILE_POINTS;
+    let start = (index * launch.args.rows + launch.args.first_row) * ROW_VECTORS;
+    return Tile(number / (POINTS / TILE_POINTS) * TILE_LANES, point, point / N, start);
+}
+
+// Polynomials 2i and 2i + 1 are the halves of query i. `index` counts from the binding's start.
+fn word_at(index: u32, poly: u32, point: u32) -> u32 {
+    return (index * 2u * launch.width + poly) * POINTS + point;
+}
+
+// Adds the sums, each below q, to four lanes of one polynomial.
+fn store_lanes(sums: vec4u, first_lane: u32, poly: u32, point: u32, q: u32) {
+    for (var i = 0u; i < 4u; i++) {
+        let lane = first_lane + i;
+        if lane >= launch.args.first_lane && lane < launch.args.end_lane {
+            let at = word_at(lane - launch.args.first_lane, poly, point);
+            var sum = sums[i];
+            if launch.args.first_row != 0u {
+                sum += lanes[at];
+            }
+            lanes[at] = min(sum, sum - q);
+        }
+    }
+}

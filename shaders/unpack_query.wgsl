@@ -1,0 +1,54 @@
+// Slot 0 becomes the query. Each query has 16 workgroups for `a`, then one for each limb of `b`.
+
+struct Args {
+    // Every 2^traces-th coefficient of `b` was sent.
+    traces: u32,
+}
+
+@group(0) @binding(4) var<storage, read_write> slots: array<u32>;
+
+const MASK_GROUPS = N / THREADS;
+
+fn input_vector(at: u32) -> vec4u {
+    return vec4u(input[at], input[at + 1u], input[at + 2u], input[at + 3u]);
+}
+
+fn expand_a(query: u32, slot: u32) {
+    let seed = input_of(query) + INPUT_SEED;
+    let a = mask_slot(input_vector(seed), input_vector(seed + 4u), vec2u(0u, 1u), slot);
+    for (var limb = 0u; limb < LIMBS; limb++) {
+        slots[(query * 2u * LIMBS + limb) * N + position(slot)] = a[limb];
+    }
+}
+
+fn unpack_b(query: u32, limb: u32, t: u32) {
+    let traces = launch.args.traces;
+    var x: Block;
+    for (var i = 0u; i < 16u; i++) {
+        let coefficient = t + THREADS * i;
+        let field = (limb * N + coefficient) >> traces;
+        let at = input_of(query) + INPUT_BODY + field_words(field, RESIDUE_BITS);
+        let sent = field_from(input[at.x], input[at.y], field, RESIDUE_BITS);
+        x[i / 4u][i % 4u] = select(0u, sent, (coefficient & ((1u << traces) - 1u)) == 0u);
+    }
+    x = forward_ntt_lazy(x, limb, t);
+    for (var i = 0u; i < 16u; i++) {
+        let at = ((query * 2u + 1u) * LIMBS + limb) * N + position(16u * t + i);
+        slots[at] = trim(x[i / 4u], prime(limb))[i % 4u];
+    }
+}
+
+@compute @workgroup_size(THREADS)
+fn unpack_query(id: Invocation) {
+    let group = group_of(id);
+    if group >= launch.end_group {
+        return;
+    }
+    let query = group / (MASK_GROUPS + LIMBS);
+    let part = group % (MASK_GROUPS + LIMBS);
+    if part < MASK_GROUPS {
+        expand_a(query, part * THREADS + id.thread);
+    } else {
+        unpack_b(query, part - MASK_GROUPS, id.thread);
+    }
+}

@@ -1,0 +1,219 @@
+//! An open device: its compiled kernels, and its faults as errors.
+
+use super::Limits;
+use super::launch::{BINDINGS, READ_ONLY_BINDINGS, RECORD_BYTES};
+use super::shaders::Kernel;
+use crate::rlwe::Preset;
+use crate::{Error, Result};
+use std::collections::HashMap;
+use std::sync::mpsc::{Receiver, TryRecvError, channel};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+/// wgpu's core can wait only for the newest submission here, so an older one is looked for this often.
+const POLL_INTERVAL: Duration = Duration::from_micros(250);
+
+/// What the shaders ask of an adapter. None is above wgpu's default.
+pub fn least_limits() -> wgpu::Limits {
+    wgpu::Limits {
+        max_storage_buffers_per_shader_stage: BINDINGS as u32,
+        max_compute_workgroup_storage_size: 16 << 10,
+        ..wgpu::Limits::downlevel_defaults()
+    }
+}
+
+pub struct Gpu {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    /// The one layout of every kernel's bindings.
+    pub bindings: wgpu::BindGroupLayout,
+    layout: wgpu::PipelineLayout,
+    /// By source and entry point, so that presets share the kernels that they have in common.
+    pipelines: Mutex<HashMap<(String, &'static str), wgpu::ComputePipeline>>,
+    /// The first fault. Nothing that the device holds is trusted after it.
+    fault: Arc<OnceLock<String>>,
+}
+
+/// An error and its causes, on one line.
+fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    let text = chain.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn binding_layout(device: &wgpu::Device) -> wgpu::BindGroupLayout {
+    let entry = |binding: usize| wgpu::BindGroupLayoutEntry {
+        binding: binding as u32,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer {
+            ty: match binding {
+                0 => wgpu::BufferBindingType::Uniform,
+                _ => wgpu::BufferBindingType::Storage { read_only: binding <= READ_ONLY_BINDINGS },
+            },
+            has_dynamic_offset: binding == 0,
+            min_binding_size: wgpu::BufferSize::new(if binding == 0 { RECORD_BYTES } else { 0 }),
+        },
+        count: None,
+    };
+    let entries: Vec<_> = (0..=BINDINGS).map(entry).collect();
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        label: None,
+        entries: &entries,
+    })
+}
+
+impl Gpu {
+    pub fn open(adapter: &wgpu::Adapter, limits: Limits, timestamps: bool) -> Result<Self> {
+        let mut features = wgpu::Features::empty();
+        features.set(wgpu::Features::TIMESTAMP_QUERY, timestamps);
+        let request = adapter.request_device(&wgpu::DeviceDescriptor {
+            required_features: features,
+            required_limits: wgpu::Limits {
+                max_storage_buffer_binding_size: limits.binding_bytes,
+                max_buffer_size: limits.binding_bytes.max(least_limits().max_buffer_size),
+                max_compute_workgroups_per_dimension: limits.groups as u32,
+                ..least_limits()
+            },
+            // Small blocks keep what the allocator takes close to what was asked of it.
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        });
+        let (device, queue) = pollster::block_on(request).map_err(|error| {
+            Error::Device(format!("cannot open {}: {}", adapter.get_info().name, describe(&error)))
+        })?;
+
+        // wgpu's own handler would panic.
+        let fault = Arc::new(OnceLock::new());
+        let (on_error, on_loss) = (fault.clone(), fault.clone());
+        device.on_uncaptured_error(Arc::new(move |error| {
+            on_error.get_or_init(|| match error {
+                wgpu::Error::OutOfMemory { .. } => "out of memory".to_owned(),
+                wgpu::Error::Validation { source, .. } | wgpu::Error::Internal { source, .. } => {
+                    describe(&*source)
+                }
+            });
+        }));
+        device.set_device_lost_callback(move |reason, message| {
+            on_loss.get_or_init(|| {
+                format!("the device was lost ({reason:?}) {message}").trim_end().to_owned()
+            });
+        });
+
+        let bindings = binding_layout(&device);
+        let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label: None,
+            bind_group_layouts: &[Some(&bindings)],
+            immediate_size: 0,
+        });
+        let gpu = Self { device, queue, bindings, layout, pipelines: Mutex::default(), fault };
+        gpu.check().map(|()| gpu)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.fault.get().map_or(Ok(()), |fault| Err(Error::Device(fault.clone())))
+    }
+
+    /// Notes a fault, and gives the first one as an error: later ones only follow from it.
+    pub fn fail(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        Error::Device(self.fault.get_or_init(|| describe(error)).clone())
+    }
+
+    pub fn buffer(&self, size: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
+        self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size,
+            usage,
+            mapped_at_creation: false,
+        })
+    }
+
+    pub fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&Default::default())
+    }
+
+    /// Compiles a kernel, unless that was done before.
+    pub fn pipeline(&self, kernel: Kernel, preset: Preset) -> Result<wgpu::ComputePipeline> {
+        let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        let compile = |(source, entry): &(String, &str)| {
+            let source = wgpu::ShaderSource::Wgsl(source.into());
+            let descriptor = wgpu::ShaderModuleDescriptor { label: Some(entry), source };
+            // SAFETY: every loop bound, divisor and index follows from the plan, except the key
+            // slot, which the shaders compare with the bound range. None comes from a client.
+            let module = unsafe {
+                self.device.create_shader_module_trusted(
+                    descriptor,
+                    wgpu::ShaderRuntimeChecks::unchecked(),
+                )
+            };
+            self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: Some(entry),
+                layout: Some(&self.layout),
+                module: &module,
+                entry_point: Some(entry),
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    constants: &[],
+                    zero_initialize_workgroup_memory: false,
+                },
+                cache: None,
+            })
+        };
+        let pipeline =
+            pipelines.entry((kernel.source(preset)?, kernel.entry())).or_insert_with_key(compile);
+        self.check().map(|()| pipeline.clone())
+    }
+
+    /// Drives the device until a callback answers, or the device fails.
+    pub fn wait<T>(&self, answer: &Receiver<T>) -> Result<T> {
+        // `wgpu::Device::poll` panics on a lost device, where the core's returns an error.
+        let core = self.device.as_core().expect("native adapters run on wgpu's core");
+        loop {
+            let received = answer.try_recv();
+            self.check()?;
+            match received {
+                Ok(value) => return Ok(value),
+                Err(TryRecvError::Empty) => {}
+                Err(error) => return Err(self.fail(&error)),
+            }
+            match core.poll(wgpu::wgt::PollType::Wait {
+                submission_index: None,
+                timeout: Some(POLL_INTERVAL),
+            }) {
+                Ok(_) | Err(wgpu::wgc::device::WaitIdleError::Timeout) => {}
+                Err(error) => return Err(self.fail(&error)),
+            }
+        }
+    }
+
+    /// Answers when all that has been submitted is done.
+    pub fn when_done(&self) -> Receiver<Instant> {
+        let (sender, receiver) = channel();
+        self.queue.on_submitted_work_done(move || _ = sender.send(Instant::now()));
+        receiver
+    }
+
+    /// Starts to map a buffer. `wait_for_map` takes the answer.
+    pub fn map(&self, buffer: &wgpu::Buffer, mode: wgpu::MapMode) -> Mapping {
+        let (sender, receiver) = channel();
+        buffer.map_async(mode, .., move |result| _ = sender.send(result));
+        receiver
+    }
+
+    pub fn wait_for_map(&self, mapping: &Mapping) -> Result<()> {
+        self.wait(mapping)?.map_err(|error| self.fail(&error))
+    }
+
+    /// Lends out a buffer that was mapped for reading, then unmaps it.
+    pub fn read<T>(
+        &self,
+        buffer: &wgpu::Buffer,
+        mapping: &Mapping,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T> {
+        self.wait_for_map(mapping)?;
+        let value = read(&buffer.get_mapped_range(..).map_err(|error| self.fail(&error))?);
+        buffer.unmap();
+        Ok(value)
+    }
+}
+
+pub type Mapping = Receiver<Result<(), wgpu::BufferAsyncError>>;

@@ -1,0 +1,205 @@
+//! The kernels' sources: generated constants, then files from `shaders/`.
+
+use super::memory::Tiling;
+use super::tables;
+use crate::math::{Gadget, LIMBS, N, PRIMES, Prime, RESIDUE_BITS, crt};
+use crate::protocol::backend::input;
+use crate::rlwe::{PLAIN_BITS, Preset, REPLY_A_BITS, REPLY_B_BITS};
+use crate::{Error, Result};
+use std::borrow::Cow;
+use std::path::Path;
+
+/// Names a directory whose files replace the built-in shaders.
+const DIRECTORY_VARIABLE: &str = "GPIR_SHADER_DIR";
+/// Bits in each piece of a 128-bit constant, as `crt.wgsl` takes them.
+const PIECE_BITS: u32 = 14;
+
+/// A step that is a gadget product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tree {
+    ExpandLevel,
+    CompleteSelectors,
+    FoldRound,
+}
+
+impl Tree {
+    pub fn gadget(self, preset: Preset) -> Gadget {
+        if self == Self::FoldRound { preset.fold_gadget() } else { preset.expand_gadget() }
+    }
+
+    /// Polynomials of a node that are cut into digits.
+    pub fn operands(self) -> usize {
+        if self == Self::FoldRound { 2 } else { 1 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kernel {
+    LoadPlaintext,
+    UnpackKey,
+    UnpackQuery,
+    Stage(Tree),
+    OpInverseNtt(Tree),
+    OpDigits(Tree),
+    OpNtt,
+    OpMultiply(Tree),
+    RowSelect(Tiling),
+    Finish,
+}
+
+/// The files' names, each with its built-in text.
+macro_rules! files {
+    ($($name:literal),*) => {
+        vec![$((concat!($name, ".wgsl"), include_str!(concat!("../../../shaders/", $name, ".wgsl")))),*]
+    };
+}
+
+impl Kernel {
+    pub fn entry(self) -> &'static str {
+        match self {
+            Self::LoadPlaintext => "load_plaintext",
+            Self::UnpackKey => "unpack_key",
+            Self::UnpackQuery => "unpack_query",
+            Self::Stage(Tree::ExpandLevel) => "expand_level",
+            Self::Stage(Tree::CompleteSelectors) => "complete_selectors",
+            Self::Stage(Tree::FoldRound) => "fold_round",
+            Self::OpInverseNtt(_) => "op_inverse_ntt",
+            Self::OpDigits(_) => "op_digits",
+            Self::OpNtt => "op_ntt",
+            Self::OpMultiply(_) => "op_multiply",
+            Self::RowSelect(_) => "row_select",
+            Self::Finish => "finish",
+        }
+    }
+
+    pub fn source(self, preset: Preset) -> Result<String> {
+        let mut source = Source::default();
+        source.ring();
+        let own = match self {
+            Self::LoadPlaintext => files!("bits", "halves", "load_plaintext"),
+            Self::UnpackKey => files!("bits", "mask", "unpack_key"),
+            Self::UnpackQuery => files!("bits", "mask", "unpack_query"),
+            Self::Stage(tree)
+            | Self::OpInverseNtt(tree)
+            | Self::OpDigits(tree)
+            | Self::OpMultiply(tree) => source.tree(tree, preset),
+            // It is the same for every step and preset, so any one's module will do.
+            Self::OpNtt => source.tree(Tree::ExpandLevel, Preset::Compact),
+            Self::RowSelect(tiling) => source.row_select(tiling),
+            Self::Finish => {
+                source.pieces("REPLY_A_OFFSET", 1 << (127 - REPLY_A_BITS));
+                source.pieces("REPLY_B_OFFSET", 1 << (127 - REPLY_B_BITS));
+                files!("crt", "finish")
+            }
+        };
+        let directory = std::env::var_os(DIRECTORY_VARIABLE);
+        for (name, built_in) in [files!("launch", "prime", "ntt"), own].concat() {
+            source.0 += &match directory.as_ref().map(|directory| Path::new(directory).join(name)) {
+                Some(path) => {
+                    Cow::Owned(std::fs::read_to_string(&path).map_err(Error::file("read", &path))?)
+                }
+                None => Cow::Borrowed(built_in),
+            };
+        }
+        Ok(source.0)
+    }
+}
+
+type Files = Vec<(&'static str, &'static str)>;
+
+#[derive(Default)]
+struct Source(String);
+
+fn piece(value: u128, index: u32) -> u32 {
+    (value >> (PIECE_BITS * index)) as u32 & ((1 << PIECE_BITS) - 1)
+}
+
+fn list(kind: &str, items: impl IntoIterator<Item = String>) -> String {
+    format!("{kind}({})", items.into_iter().collect::<Vec<_>>().join(", "))
+}
+
+fn for_each_limb(value: impl Fn(usize, Prime) -> u32) -> String {
+    list("vec4u", (0..LIMBS).map(|limb| format!("{}u", value(limb, PRIMES[limb]))))
+}
+
+impl Source {
+    fn constant(&mut self, name: &str, value: &str) {
+        self.0 += &format!("const {name} = {value};\n");
+    }
+
+    fn numbers(&mut self, numbers: &[(&str, usize)]) {
+        numbers.iter().for_each(|(name, value)| self.constant(name, &format!("{value}u")));
+    }
+
+    fn pieces(&mut self, name: &str, value: u128) {
+        let pieces = (0..128u32.div_ceil(PIECE_BITS)).map(|i| format!("{}u", piece(value, i)));
+        self.constant(name, &list("array", pieces));
+    }
+
+    /// A factor for each prime, with its Shoup quotient.
+    fn factors(&mut self, values: &str, quotients: &str, factor: impl Fn(usize, Prime) -> u32) {
+        self.constant(values, &for_each_limb(&factor));
+        self.constant(
+            quotients,
+            &for_each_limb(|limb, prime| prime.shoup(factor(limb, prime)).quotient),
+        );
+    }
+
+    /// What does not depend on the kernel.
+    fn ring(&mut self) {
+        self.numbers(&[
+            ("N", N),
+            ("LIMBS", LIMBS),
+            ("RESIDUE_BITS", RESIDUE_BITS as usize),
+            ("PLAIN_BITS", PLAIN_BITS as usize),
+            ("REPLY_A_BITS", REPLY_A_BITS as usize),
+            ("REPLY_B_BITS", REPLY_B_BITS as usize),
+            ("INPUT_KEY_SLOT", input::KEY_SLOT),
+            ("INPUT_SEED", input::SEED),
+            ("INPUT_BODY", input::BODY),
+            ("FIRST_PASS", tables::FIRST_PASS),
+            ("SECOND_PASS", tables::SECOND_PASS),
+            ("TWIDDLE_COLUMNS", tables::TWIDDLE_COLUMNS),
+            ("TWIDDLE_VECTORS", tables::TWIDDLE_VECTORS),
+            ("SHIFTS", tables::SHIFTS),
+        ]);
+        self.constant("PRIMES", &for_each_limb(|_, prime| prime.q));
+        self.constant("SPLIT_QUOTIENTS", &for_each_limb(|_, prime| prime.shoup(1 << 26).quotient));
+        self.factors("WORD_WEIGHTS", "WORD_QUOTIENTS", |_, prime| prime.reduce(1 << 32));
+        self.factors("CRT_SCALES", "CRT_QUOTIENTS", |limb, prime| {
+            prime.mul(prime.invert(N as u32), crt::COFACTOR_INVERSES[limb])
+        });
+        // A reciprocal is below 2^102, which eight pieces hold.
+        let reciprocals = (0..8).map(|i| for_each_limb(|limb, _| piece(crt::RECIPROCALS[limb], i)));
+        self.constant("RECIPROCALS", &list("array", reciprocals));
+    }
+
+    fn tree(&mut self, tree: Tree, preset: Preset) -> Files {
+        let gadget = tree.gadget(preset);
+        self.numbers(&[
+            ("DIGITS", gadget.digits),
+            ("DIGIT_BITS", gadget.bits as usize),
+            ("FIRST_DIGIT_BITS", gadget.width(0) as usize),
+            ("FOLD_DIGITS", preset.fold_gadget().digits),
+        ]);
+        self.pieces("GADGET_OFFSET", gadget.offset());
+        let step = match tree {
+            Tree::ExpandLevel => files!("expand_level"),
+            Tree::CompleteSelectors => files!("complete_selectors"),
+            Tree::FoldRound => files!("fold_round"),
+        };
+        [files!("crt", "gadget", "stage", "op"), step].concat()
+    }
+
+    fn row_select(&mut self, tiling: Tiling) -> Files {
+        self.numbers(&[
+            ("TILE_LANES", tiling.lanes()),
+            ("TILE_POINTS", tiling.points()),
+            ("TILE_QUERIES", tiling.queries()),
+        ]);
+        match tiling {
+            Tiling::PMajor => files!("row_select", "row_select_p_major"),
+            Tiling::Transposed => files!("row_select", "halves", "row_select_transposed"),
+        }
+    }
+}
