@@ -103,18 +103,29 @@ fn forward_pass(x: Block, column: u32, q: vec4u) -> Block {
     return transposed(forward_layers(y, twiddle(column, 1u), twiddle(column, 2u), twiddle(column, 3u), q));
 }
 
+// The twiddles of the pass whose values lie 2^shift apart.
+fn column_of(table: u32, t: u32, shift: u32) -> u32 {
+    return table * TWIDDLE_VECTORS + select(select(FIRST_PASS, SECOND_PASS, shift == 4u), 0u, shift == 0u) + (t >> shift);
+}
+
 // From coefficients below 13q to slots below 2q.
 fn forward_ntt_lazy(coefficients: Block, limb: u32, t: u32) -> Block {
     let q = prime(limb);
-    let table = limb * TWIDDLE_VECTORS;
-    var x = forward_pass(coefficients, table + FIRST_PASS, q);
+    var x = coefficients;
     // The tile's last readers must be done. Later, a thread overwrites only what it read.
     workgroupBarrier();
-    put(x, t, 8u);
-    put(forward_pass(take(t, 4u), table + SECOND_PASS + (t >> 4u), q), t, 4u);
-    x = take(t, 0u);
-    // Two passes took the bound to 45q, and a third would overflow.
-    x = forward_pass(Block(reduce_lazy(x[0], q), reduce_lazy(x[1], q), x[2], x[3]), table + t, q);
+    for (var shift = 8u; ; shift -= 4u) {
+        x = forward_pass(x, column_of(limb, t, shift), q);
+        if shift == 0u {
+            break;
+        }
+        put(x, t, shift);
+        x = take(t, shift - 4u);
+        if shift == 4u {
+            // Two passes took the bound to 45q, and a third would overflow.
+            x = Block(reduce_lazy(x[0], q), reduce_lazy(x[1], q), x[2], x[3]);
+        }
+    }
     return Block(reduce_lazy(x[0], q), reduce_lazy(x[1], q), reduce_lazy(x[2], q), reduce_lazy(x[3], q));
 }
 
@@ -145,11 +156,15 @@ fn scale_for_crt(x: vec4u, limb: u32) -> vec4u {
 // From slots below 4q to coefficients times (Q / q)^-1, below q: what `fraction` takes.
 fn inverse_ntt(slots: Block, limb: u32, t: u32) -> Block {
     let q = prime(limb);
-    let table = (LIMBS + limb) * TWIDDLE_VECTORS;
-    var x = inverse_pass(slots, table + t, q);
+    var x = slots;
     workgroupBarrier();
-    put(x, t, 0u);
-    put(inverse_pass(take(t, 4u), table + SECOND_PASS + (t >> 4u), q), t, 4u);
-    x = inverse_pass(take(t, 8u), table + FIRST_PASS, q);
+    for (var shift = 0u; ; shift += 4u) {
+        x = inverse_pass(x, column_of(LIMBS + limb, t, shift), q);
+        if shift == 8u {
+            break;
+        }
+        put(x, t, shift);
+        x = take(t, shift + 4u);
+    }
     return Block(scale_for_crt(x[0], limb), scale_for_crt(x[1], limb), scale_for_crt(x[2], limb), scale_for_crt(x[3], limb));
 }
