@@ -43,16 +43,22 @@ fn word_at(index: u32, poly: u32, point: u32) -> u32 {
 }
 
 // Adds the sums, each below q, to four lanes of one polynomial.
-fn store_lanes(sums: vec4u, first_lane: u32, poly: u32, point: u32, q: u32) {
+fn store_lanes(sums: vec4u, first_lane: u32, poly: u32, point: u32, q: vec4u) {
+    // A lane before the binding wraps around, and so is out of range too.
+    let index = first_lane - launch.args.first_lane + vec4u(0u, 1u, 2u, 3u);
+    let bound = index < vec4u(launch.args.end_lane - launch.args.first_lane);
+    let at = word_at(0u, poly, point) + index * word_at(1u, 0u, 0u);
+    // All four loads start before any store, so that their waits overlap.
+    var earlier = vec4u();
     for (var i = 0u; i < 4u; i++) {
-        let lane = first_lane + i;
-        if lane >= launch.args.first_lane && lane < launch.args.end_lane {
-            let at = word_at(lane - launch.args.first_lane, poly, point);
-            var sum = sums[i];
-            if launch.args.first_row != 0u {
-                sum += lanes[at];
-            }
-            lanes[at] = min(sum, sum - q);
+        if bound[i] && launch.args.first_row != 0u {
+            earlier[i] = lanes[at[i]];
+        }
+    }
+    let total = trim(sums + earlier, q);
+    for (var i = 0u; i < 4u; i++) {
+        if bound[i] {
+            lanes[at[i]] = total[i];
         }
     }
 }

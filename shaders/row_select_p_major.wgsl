@@ -29,6 +29,6 @@ fn row_select(id: Invocation) {
         a = reduce_sum(a_sum, a, tile.limb);
         b = reduce_sum(b_sum, b, tile.limb);
     }
-    store_lanes(a, tile.first_lane, poly, point, PRIMES[tile.limb]);
-    store_lanes(b, tile.first_lane, poly + 1u, point, PRIMES[tile.limb]);
+    store_lanes(a, tile.first_lane, poly, point, prime(tile.limb));
+    store_lanes(b, tile.first_lane, poly + 1u, point, prime(tile.limb));
 }

@@ -109,7 +109,7 @@ fn row_select(id: Invocation) {
     for (var i = 0u; i < 4u; i++) {
         if own_poly + i < 2u * launch.queries {
             let first_lane = tile.first_lane + t / 8u % 8u * 4u;
-            store_lanes(reduce_partial(sums[i], tile.limb), first_lane, own_poly + i, tile.first_point + t % 8u, q.x);
+            store_lanes(reduce_partial(sums[i], tile.limb), first_lane, own_poly + i, tile.first_point + t % 8u, q);
         }
     }
 }
