@@ -15,6 +15,9 @@ pub const ALIGNMENT: u64 = 256;
 /// A binding should hold this many slots or lanes of a squad, or RowSel would spend its time on
 /// partial sums.
 const LEAST_RUN: usize = 32;
+/// Scratch memory comes in multiples of this many polynomials. With less, an unfused level could
+/// take more memory for the records of its launches than for its digits.
+const SCRATCH_STEP: usize = 256;
 /// Plaintexts are uploaded in pieces of at most this size, unless one lane is larger.
 const STAGING_BYTES: u64 = 64 << 20;
 
@@ -225,7 +228,10 @@ impl Memory {
             (staged_lanes as u64 * lane_bytes).max(wire::Keys::body_bytes(shape.preset) as u64);
 
         // Any one node's digits are smaller than a key or a selector, which must fit.
-        let scratch_polys = plan.op_digit_polys().min(device.room("a digit", POLY_BYTES)?);
+        let scratch_polys = plan
+            .op_digit_polys()
+            .next_multiple_of(SCRATCH_STEP)
+            .min(device.room("a digit", POLY_BYTES)?);
 
         let widest = (device.room("a ciphertext", CIPHERTEXT_BYTES)? / LEAST_RUN).max(1);
         let squads = plan.max_batch.div_ceil(widest);
