@@ -104,19 +104,29 @@ fn every_step_matches_the_reference_under_tiny_limits() {
     every_step(&with_limits(tiny(10, 7)));
 }
 
-/// Squads of two queries, the last half full, and two pages of slots.
+/// Squads of two queries, the last half full, two pages of slots, and unfused levels in pieces.
 #[test]
+#[ignore = "takes a minute on a software adapter"]
 fn every_plan_gives_the_same_replies_under_tiny_limits() {
     every_plan(&with_limits(tiny(64, 13)));
+}
+
+/// Two squads, the second half full, and then a batch that leaves the first half full.
+#[test]
+fn a_batch_can_span_squads() {
+    let device = with_limits(tiny(64, 13));
+    let mut case = Case::new(Preset::Compact, [2, 2, 1], 3);
+    let plan = case.plan(Some(TreeKernels::Stage), RowSelKernel::Transposed, device.profile());
+    assert_eq!(case.check_batches(Box::new(device), &plan, &[3, 1]).len(), 4);
 }
 
 #[test]
 fn every_array_can_span_bindings() {
     let device = with_limits(tiny(10, 3));
-    // The first has several pages of slots, selectors and lanes, and the second of replies.
+    // The first has two pages of slots, selectors and lanes, and the second of replies.
     let cases = [
-        (Case::new(Preset::Compact, [13, 11, 1], 2), TreeKernels::Stage, RowSelKernel::PMajor),
-        (Case::new(Preset::Compact, [1, 1, 11], 1), TreeKernels::Op, RowSelKernel::Transposed),
+        (Case::new(Preset::Compact, [11, 11, 1], 1), TreeKernels::Op, RowSelKernel::PMajor),
+        (Case::new(Preset::Compact, [1, 1, 11], 1), TreeKernels::Stage, RowSelKernel::Transposed),
     ];
     for (case, kernels, rowsel) in cases {
         case.check_steps(
@@ -246,10 +256,12 @@ fn a_hardware_adapter_passes_the_suite() {
     assert!(best.is_hardware(), "the best adapter is {}", best.name());
     every_step(&best);
     every_plan(&best);
+    every_step(&WgpuDevice { limits: tiny(10, 7), ..best.clone() });
+    every_plan(&WgpuDevice { limits: tiny(64, 13), ..best.clone() });
 
     // Over 512 slots give the deepest tree that a query can have.
     let mut case = Case::new(Preset::Compact, [530, 37, 1], 37);
-    let sizes = [37, 33];
+    let sizes = [37, 2];
     let plan = case.plan(None, RowSelKernel::PMajor, best.profile());
     let expected = case.check_batches(Box::new(crate::backend::cpu::CpuDevice), &plan, &sizes);
     for limits in [best.limits, default_limits()] {
