@@ -16,7 +16,8 @@ DEVICE void keep(u64 result, const CeilingArgs& args) {
 // Reads `count` vectors.
 KERNEL void __launch_bounds__(THREADS) ceiling_memory(CeilingArgs args) {
   u32 mixed = 0;
-  _Pragma("unroll 4") for (u64 i = blockIdx.x * THREADS + threadIdx.x; i < args.count; i += gridDim.x * THREADS) {
+#pragma unroll 4
+  for (u64 i = blockIdx.x * THREADS + threadIdx.x; i < args.count; i += gridDim.x * THREADS) {
     const uint4 x = __ldcs(args.data + i);
     mixed ^= x.x ^ x.y ^ x.z ^ x.w;
   }
@@ -29,10 +30,10 @@ KERNEL void __launch_bounds__(THREADS) ceiling_multiply(CeilingArgs args) {
   split(args.data[threadIdx.x], x), split(args.data[THREADS + threadIdx.x], y);
   u64 sum[16] = {}, mixed = 0;
   for (u32 round = 0; round < (u32)args.count; round++) {
-    UNROLL for (int i = 0; i < 16; i++) sum[i] = mad_wide(x[i % 4], y[i / 4], sum[i]);
-    UNROLL for (int i = 0; i < 4; i++) x[i] ^= round;
+    UNROLL (i, 16) sum[i] = mad_wide(x[i % 4], y[i / 4], sum[i]);
+    UNROLL (i, 4) x[i] ^= round;
   }
-  UNROLL for (int i = 0; i < 16; i++) mixed ^= sum[i];
+  UNROLL (i, 16) mixed ^= sum[i];
   keep(mixed, args);
 }
 
@@ -40,11 +41,11 @@ KERNEL void __launch_bounds__(THREADS) ceiling_multiply(CeilingArgs args) {
 KERNEL void __launch_bounds__(THREADS) ceiling_tensor(CeilingArgs args) {
   const uint4 x = args.data[threadIdx.x];
   u32 sum[8][4], mixed = 0;
-  UNROLL for (int i = 0; i < 8; i++) split(args.data[i * THREADS + threadIdx.x], sum[i]);
+  UNROLL (i, 8) split(args.data[i * THREADS + threadIdx.x], sum[i]);
   for (u32 round = 0; round < (u32)args.count; round++) {
-    UNROLL for (int i = 0; i < 8; i++) mma(sum[i], x, make_uint2(x.w, x.x));
+    UNROLL (i, 8) mma(sum[i], x, make_uint2(x.w, x.x));
   }
-  UNROLL for (int i = 0; i < 32; i++) mixed ^= sum[i / 4][i % 4];
+  UNROLL (i, 32) mixed ^= sum[i / 4][i % 4];
   keep(mixed, args);
 }
 
@@ -52,10 +53,11 @@ KERNEL void __launch_bounds__(THREADS) ceiling_tensor(CeilingArgs args) {
 KERNEL void __launch_bounds__(THREADS, TREE_BLOCKS) ceiling_ntt(CeilingArgs args) {
   Values x[4];
   u32 mixed = 0;
-  UNROLL for (int j = 0; j < 4; j++) load(x[j], (const u32*)args.data + j * N);
-  ROLLED for (u32 round = 0; round < (u32)args.count; round++) {
+  UNROLL (j, 4) load(x[j], (const u32*)args.data + j * N);
+#pragma unroll 1
+  for (u32 round = 0; round < (u32)args.count; round++) {
     forward_ntt<TREE_TILES>(x, blockIdx.x % LIMBS, args.tables, dynamic_shared());
   }
-  UNROLL for (int i = 0; i < 64; i++) mixed ^= x[i / 16][i % 16];
+  UNROLL (i, 64) mixed ^= x[i / 16][i % 16];
   keep(mixed, args);
 }

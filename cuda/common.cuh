@@ -6,8 +6,8 @@ using u64 = unsigned long long;
 
 #define DEVICE __device__ __forceinline__
 #define KERNEL extern "C" __global__
-#define UNROLL _Pragma("unroll")
-#define ROLLED _Pragma("unroll 1")
+// A loop from 0 that is always unrolled, so that the arrays it indexes stay in registers.
+#define UNROLL(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
 constexpr int N = 4096, LIMBS = 4, POLY = LIMBS * N, CIPHERTEXT = 2 * POLY, THREADS = 256;
 constexpr int RESIDUE_BITS = 27;
@@ -21,11 +21,11 @@ struct Factor {
 
 struct Prime {
   u32 q;
-  u32 inverse;        // 1 / q modulo 2^32.
-  u32 reciprocal[4];  // floor(2^128 / q), lowest word first.
-  u32 piece[7];       // 2^(7 i), times 2^32.
-  u32 square[4];      // The weights of RowSel's Karatsuba squares, times 2^32.
-  Factor word[4];     // 2^(32 i).
+  u32 inverse;          // 1 / q modulo 2^32.
+  u32 reciprocal[4];    // floor(2^128 / q), lowest word first.
+  u32 piece[7];         // 2^(7 i), times 2^32.
+  u32 square[4];        // The weights of RowSel's Karatsuba squares, times 2^32.
+  Factor word[4];       // 2^(32 i).
   Factor outer[2][16];  // Twiddles of the NTT's outer pass: forward, then inverse.
 };
 
@@ -59,20 +59,20 @@ DEVICE Word* share(Word* limb, int v) {
 
 // Limbs stream past L1, which is left to the twiddles.
 DEVICE void load(Values& x, const u32* limb) {
-  UNROLL for (int v = 0; v < 4; v++) split(load_stream(share(limb, v)), x + 4 * v);
+  UNROLL (v, 4) split(load_stream(share(limb, v)), x + 4 * v);
 }
 
 DEVICE void store(const Values& x, u32* limb) {
-  UNROLL for (int v = 0; v < 4; v++) __stcg((uint4*)share(limb, v), join(x + 4 * v));
+  UNROLL (v, 4) __stcg((uint4*)share(limb, v), join(x + 4 * v));
 }
 
 // Each thread reads back only its own share of a plane of shared memory, so it needs no barrier.
 DEVICE void load_plane(Values& x, const u32* plane) {
-  UNROLL for (int v = 0; v < 4; v++) split(*(const uint4*)share(plane, v), x + 4 * v);
+  UNROLL (v, 4) split(*(const uint4*)share(plane, v), x + 4 * v);
 }
 
 DEVICE void store_plane(const Values& x, u32* plane) {
-  UNROLL for (int v = 0; v < 4; v++) *(uint4*)share(plane, v) = join(x + 4 * v);
+  UNROLL (v, 4) *(uint4*)share(plane, v) = join(x + 4 * v);
 }
 
 // A field of packed bits. It may read one word past the field.

@@ -22,9 +22,9 @@ struct SelectorNode {
     if (half == 0) {
       Values b;
       load(b, own + POLY + limb * N);
-      UNROLL for (int i = 0; i < 16; i++) image[i] += b[i];
+      UNROLL (i, 16) image[i] += b[i];
     }
-    UNROLL for (int i = 0; i < 16; i++) {
+    UNROLL (i, 16) {
       image[i] = shift_words(image[i], 1, PRIMES[limb]);
       slot[i] = shift_words(slot[i], 1, PRIMES[limb]);
     }

@@ -2,18 +2,15 @@
 #pragma once
 #include "ntt.cuh"
 
-#ifndef AHEAD
-#define AHEAD (TREE_BLOCKS == 1)
-#endif
 struct Fraction {
   u32 word[4];
 
   // offset + the sum of y / q. Four products of 27 and 32 bits and a carry fit a u64.
   DEVICE Fraction(const u32 (&y)[LIMBS], const u32 (&offset)[4]) {
     u64 sum = 0;
-    UNROLL for (int w = 0; w < 4; w++) {
+    UNROLL (w, 4) {
       sum = (sum >> 32) + offset[w];
-      UNROLL for (int limb = 0; limb < LIMBS; limb++) {
+      UNROLL (limb, LIMBS) {
         const u32 reciprocal = PRIMES[limb].reciprocal[w];
         sum = w < 3 ? mad_wide(y[limb], reciprocal, sum) : (u32)sum + y[limb] * reciprocal;
       }
@@ -38,16 +35,16 @@ DEVICE void to_coefficients(Values (&y)[LIMBS], Source source, const Tables* tab
   typename Source::Raw raw;
   Values inner;
   source.fetch(raw, 0);
-  if (AHEAD) load(inner, tables->inverse[0].inner);
-  UNROLL for (int i = 0; i < 16; i++) y[3][i] = 0;
-  ROLLED for (int limb = 0; limb < LIMBS; limb++) {
-    UNROLL for (int i = 0; i < 16; i++) y[2][i] = y[3][i];
-    if (!AHEAD) load(inner, tables->inverse[limb].inner);
+  load(inner, tables->inverse[0].inner);
+  UNROLL (i, 16) y[3][i] = 0;
+#pragma unroll 1
+  for (int limb = 0; limb < LIMBS; limb++) {
+    UNROLL (i, 16) y[2][i] = y[3][i];
     source.decode(y[3], raw, PRIMES[limb].q);
     if (limb + 1 < LIMBS) source.fetch(raw, limb + 1);
     if (TILES == 1) __syncthreads();
     inverse_ntt(y[3], limb, inner, tables, tiles + limb % TILES * N, [&] {
-      if (AHEAD && limb + 1 < LIMBS) load(inner, tables->inverse[limb + 1].inner);
+      if (limb + 1 < LIMBS) load(inner, tables->inverse[limb + 1].inner);
     });
     if (limb < 2) store_plane(y[3], planes + limb * N);
   }
@@ -67,6 +64,6 @@ struct Stored {
   DEVICE void prefetch(int limb) const { prefetch_limb(poly + limb * N); }
   DEVICE void fetch(Raw& raw, int limb) const { load(raw, poly + limb * N); }
   DEVICE void decode(Values& x, const Raw& raw, u32 q) const {
-    UNROLL for (int i = 0; i < 16; i++) x[i] = raw[i] + BIAS * q;
+    UNROLL (i, 16) x[i] = raw[i] + BIAS * q;
   }
 };

@@ -2,7 +2,9 @@
 #include "tree.cuh"
 
 DEVICE int reverse_bits(int x, int bits) { return __brev(x) >> (32 - bits); }
-DEVICE constexpr int reverse_nibble(int x) { return (x & 1) << 3 | (x & 2) << 1 | (x & 4) >> 1 | x >> 3; }
+DEVICE constexpr int reverse_nibble(int x) {
+  return (x & 1) << 3 | (x & 2) << 1 | (x & 4) >> 1 | x >> 3;
+}
 
 // X -> X^power permutes the slots. Slot 16t + i is the value at exponent 2r + 1, with
 // r = 256 reverse(i) + reverse(t), and takes the value from r · power + (power - 1) / 2. So all 16
@@ -11,11 +13,11 @@ DEVICE void substitute(Values& x, int power, u32* tile) {
   const auto column = [&](u32 t) { return tile + t / 32 * 512 + t % 32; };
   const int thread = fresh_thread_index();
   __syncwarp();
-  UNROLL for (int i = 0; i < 16; i++) column(thread)[32 * reverse_nibble(i)] = x[i];
+  UNROLL (i, 16) column(thread)[32 * reverse_nibble(i)] = x[i];
   __syncthreads();
   const int r = reverse_bits(thread, 8) * power + power / 2;
   const u32* source = column(reverse_bits(r & 255, 8));
-  UNROLL for (int i = 0; i < 16; i++) x[i] = source[32 * ((r >> 8) + reverse_nibble(i) * power & 15)];
+  UNROLL (i, 16) x[i] = source[32 * ((r >> 8) + reverse_nibble(i) * power & 15)];
 }
 
 struct ExpandNode {
@@ -35,17 +37,18 @@ struct ExpandNode {
 
   DEVICE void write(const Values& node, Values& image, int limb, int half, u32* tile, bool) const {
     const u32 q = PRIMES[limb].q;
-    if (half == 1) UNROLL for (int i = 0; i < 16; i++) image[i] += node[i];
+    if (half == 1)
+      UNROLL (i, 16) image[i] += node[i];
     u32 shift[4];
     split(load_shared_by_warps(&args.tables->shift[args.index][limb][threadIdx.x]), shift);
     substitute(image, (N >> args.index) + 1, tile);
 
     Values child;
     u32* even = own + half * POLY + limb * N;
-    UNROLL for (int i = 0; i < 16; i++) child[i] = canonical<image_bound<ExpandNode>() + 2>(node[i] + image[i], q);
+    UNROLL (i, 16) child[i] = canonical<image_bound<ExpandNode>() + 2>(node[i] + image[i], q);
     store(child, even);
     if (args.stride == 0) return;
-    UNROLL for (int i = 0; i < 16; i++) {
+    UNROLL (i, 16) {
       child[i] = multiply(node[i] - image[i] + BIAS * q, factor(shift[i / 4], PRIMES[limb]), q);
     }
     store(child, even + (u64)args.stride * CIPHERTEXT);

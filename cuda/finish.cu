@@ -18,7 +18,7 @@ KERNEL void __launch_bounds__(THREADS) finish(FinishArgs args) {
   __syncthreads();
 
   u64* switched = (u64*)planes;
-  UNROLL for (int i = 0; i < 16; i++) {
+  UNROLL (i, 16) {
     const Fraction fraction({y[0][i], y[1][i], y[2][i], y[3][i]}, {0, 0, 0, 0});
     const u64 top = (u64)fraction.word[3] << 32 | fraction.word[2];
     switched[256 * i + home()] = (top + (1ull << (63 - bits))) >> (64 - bits);
@@ -26,7 +26,8 @@ KERNEL void __launch_bounds__(THREADS) finish(FinishArgs args) {
   __syncthreads();
 
   // A field has at least 32 bits, so a word draws on at most two.
-  u32* words = args.replies + (blockIdx.x * (REPLY_A_BITS + REPLY_B_BITS) + half * REPLY_A_BITS) * (N / 32);
+  u32* words =
+      args.replies + (blockIdx.x * (REPLY_A_BITS + REPLY_B_BITS) + half * REPLY_A_BITS) * (N / 32);
   for (int word = threadIdx.x; word < bits * N / 32; word += THREADS) {
     const int first = 32 * word / bits, skipped = 32 * word % bits;
     words[word] = switched[first] >> skipped | switched[min(first + 1, N - 1)] << (bits - skipped);

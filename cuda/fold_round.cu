@@ -5,13 +5,15 @@ struct Difference {
   using Raw = Values[2];
   const u32 *left, *right;
 
-  DEVICE void prefetch(int limb) const { prefetch_limb(left + limb * N), prefetch_limb(right + limb * N); }
+  DEVICE void prefetch(int limb) const {
+    prefetch_limb(left + limb * N), prefetch_limb(right + limb * N);
+  }
   DEVICE void fetch(Raw& raw, int limb) const {
     load(raw[0], left + limb * N);
     load(raw[1], right + limb * N);
   }
   DEVICE void decode(Values& x, const Raw& raw, u32 q) const {
-    UNROLL for (int i = 0; i < 16; i++) x[i] = raw[1][i] - raw[0][i] + BIAS * q;
+    UNROLL (i, 16) x[i] = raw[1][i] - raw[0][i] + BIAS * q;
   }
 };
 
@@ -31,9 +33,10 @@ struct FoldNode {
 
   DEVICE Difference source(int poly) const { return {own + poly * POLY, right + poly * POLY}; }
 
-  DEVICE void write(Values& x, const Values& image, int limb, int half, u32*, bool unfinished) const {
+  DEVICE void write(Values& x, const Values& image, int limb, int half, u32*,
+                    bool unfinished) const {
     const auto add_image = [&](u32* to) {
-      UNROLL for (int i = 0; i < 16; i++) {
+      UNROLL (i, 16) {
         x[i] = canonical<image_bound<FoldNode>() + 1>(x[i] + image[i], PRIMES[limb].q);
       }
       store(x, to + half * POLY + limb * N);

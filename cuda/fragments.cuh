@@ -24,11 +24,11 @@ struct GemmArgs {
   u32 steps, lane_tiles, poly_tiles;
   u32 first_point;  // `queries` and `products` hold only the slice of points from here on.
   u32 teams;        // A block's warps form this many teams, each with its own polynomial tiles.
-  u32 wave;  // The device's multiprocessors.
 
   // Where thread 4 g + k puts both halves of query k, for lane g + 8 · upper.
   DEVICE uint2* product(u64 poly_tile, int lane_tile, int upper) const {
-    return (uint2*)products + (poly_tile * lane_tiles + lane_tile) * 64 + upper * 32 + threadIdx.x % 32;
+    return (uint2*)products + (poly_tile * lane_tiles + lane_tile) * 64 + upper * 32 +
+           threadIdx.x % 32;
   }
 };
 
@@ -55,13 +55,18 @@ struct QueryTiles {
         count(min(room, args.poly_tiles - blockIdx.x * room)),
         first((u64)blockIdx.y * args.poly_tiles + blockIdx.x * room) {}
 
-  // Starts copying them to shared memory, as [step][tile]. Tiles past the batch keep what was there.
+  // Starts copying them to shared memory, as [step][tile]. Tiles past the batch keep what was
+  // there.
   DEVICE void stage(const GemmArgs& args) const {
     uint4* staged = (uint4*)dynamic_shared() + threadIdx.x % QUERY_STEP;
-    const uint4* queries = args.queries + first * args.steps * QUERY_STEP + threadIdx.x % QUERY_STEP;
-    ROLLED for (int tile = 0; tile < count; tile++) {
-      ROLLED for (int step = threadIdx.x / QUERY_STEP; step < args.steps; step += THREADS / QUERY_STEP) {
-        copy_async(staged + (step * room + tile) * QUERY_STEP, queries + (tile * args.steps + step) * QUERY_STEP);
+    const uint4* queries =
+        args.queries + first * args.steps * QUERY_STEP + threadIdx.x % QUERY_STEP;
+#pragma unroll 1
+    for (int tile = 0; tile < count; tile++) {
+#pragma unroll 1
+      for (int step = threadIdx.x / QUERY_STEP; step < args.steps; step += THREADS / QUERY_STEP) {
+        copy_async(staged + (step * room + tile) * QUERY_STEP,
+                   queries + (tile * args.steps + step) * QUERY_STEP);
       }
     }
     end_copy_group();

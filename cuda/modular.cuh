@@ -36,7 +36,8 @@ DEVICE u32 add_product(u32 addend, u32 x, Factor w, u32 q) {
 // From [0, BOUND · q) to [0, q).
 template <int BOUND>
 DEVICE u32 canonical(u32 x, u32 q) {
-  UNROLL for (int step = 16; step > 0; step /= 2) {
+#pragma unroll
+  for (int step = 16; step > 0; step /= 2) {
     if (step < BOUND) x = min(x, x - step * q);
   }
   return x;

@@ -17,16 +17,9 @@ struct Tables {
   uint4 shift[12][LIMBS][THREADS];
 };
 
-#ifndef MID_F
-#define MID_F FLOAT_QUOTIENTS
-#endif
-#ifndef INN_F
-#define INN_F FLOAT_QUOTIENTS
-#endif
-
 // All the middle passes' twiddles fit in L1. The inner passes' do not.
 DEVICE void load_middle(Values& w, const TwiddleTable& table) {
-  UNROLL for (int v = 0; v < 4; v++) split(load_resident(&table.middle[threadIdx.x >> 4][v]), w + 4 * v);
+  UNROLL (v, 4) split(load_resident(&table.middle[threadIdx.x >> 4][v]), w + 4 * v);
 }
 
 // In the coefficient domain, register i holds coefficient 256 i + home(). A warp covers 8 x 4 of
@@ -52,7 +45,8 @@ struct Words {
 };
 
 struct Outer : Words {
-  DEVICE Outer(u32 home = ::home(fresh_thread_index())) : Words{4u * (line_key(home & 15) ^ home >> 4)} {}
+  DEVICE Outer(u32 home = ::home(fresh_thread_index()))
+      : Words{4u * (line_key(home & 15) ^ home >> 4)} {}
   DEVICE u32& operator()(u32* tile, int i) const { return at(tile, row_key(i)); }
 };
 
@@ -64,10 +58,10 @@ struct Middle : Words {
 struct Line : Words {
   DEVICE Line(u32 t = fresh_thread_index()) : Words{4u * (row_key(t >> 4) ^ line_key(t & 15))} {}
   DEVICE void read(Values& x, u32* tile) const {
-    UNROLL for (int v = 0; v < 4; v++) split((uint4&)at(tile, 4 * v), x + 4 * v);
+    UNROLL (v, 4) split((uint4&)at(tile, 4 * v), x + 4 * v);
   }
   DEVICE void write(const Values& x, u32* tile) const {
-    UNROLL for (int v = 0; v < 4; v++) (uint4&)at(tile, 4 * v) = join(x + 4 * v);
+    UNROLL (v, 4) (uint4&)at(tile, 4 * v) = join(x + 4 * v);
   }
 };
 
@@ -76,11 +70,11 @@ struct Line : Words {
 template <bool FLOAT, int POLYS, class Twiddle>
 DEVICE void forward_pass(Values (&x)[POLYS], const Twiddle (&twiddles)[16], const Prime& prime) {
   // One flat loop: the compiler leaves nested loops with varying trip counts rolled.
-  UNROLL for (int n = 0; n < 32; n++) {
+  UNROLL (n, 32) {
     const int layer = n / 8, half = 8 >> layer, group = n % 8 / half;
     const int i = 2 * group * half + n % half;
     const Factor w = factor(twiddles[(1 << layer) + group], prime);
-    UNROLL for (int j = 0; j < POLYS; j++) {
+    UNROLL (j, POLYS) {
       const u32 sum = add_product<FLOAT>(x[j][i], x[j][i + half], w, prime.q);
       x[j][i + half] = x[j][i] + x[j][i] - sum;
       x[j][i] = sum;
@@ -95,56 +89,61 @@ struct Nothing {
 // Coefficients within q of the bias to lazy slots. `tiles` has room for TILES tiles.
 // `meanwhile()` is called before the last pass, once this warp is done with the tiles.
 template <int TILES, int POLYS, class Meanwhile = Nothing>
-DEVICE void forward_ntt(Values (&x)[POLYS], int limb, const Tables* tables, u32* tiles, Meanwhile meanwhile = {}) {
+DEVICE void forward_ntt(Values (&x)[POLYS], int limb, const Tables* tables, u32* tiles,
+                        Meanwhile meanwhile = {}) {
   const Prime& prime = PRIMES[limb];
-  
   Values w;
   forward_pass<FLOAT_QUOTIENTS>(x, prime.outer[0], prime);
   // Each pass's twiddles are asked for before the exchange, which hides their latency.
   load_middle(w, tables->forward[limb]);
   const Outer outer;
   const Line line;
-  UNROLL for (int first = 0; first < POLYS; first += TILES) {
+#pragma unroll
+  for (int first = 0; first < POLYS; first += TILES) {
     __syncthreads();
-    UNROLL for (int j = 0; j < TILES; j++) UNROLL for (int i = 0; i < 16; i++) {
-      if (first + j < POLYS) outer(tiles + j * N, i) = x[first + j][i];
-    }
+    UNROLL (j, TILES)
+      UNROLL (i, 16) {
+        if (first + j < POLYS) outer(tiles + j * N, i) = x[first + j][i];
+      }
     __syncthreads();
-    UNROLL for (int j = 0; j < TILES; j++) {
+    UNROLL (j, TILES) {
       if (first + j < POLYS) line.read(x[first + j], tiles + j * N);
     }
   }
-  forward_pass<MID_F>(x, w, prime);
+  forward_pass<FLOAT_QUOTIENTS>(x, w, prime);
   load(w, tables->forward[limb].inner);
   const Middle middle;
   const Line inner;
-  UNROLL for (int j = 0; j < POLYS; j++) {
+  UNROLL (j, POLYS) {
     __syncwarp();
-    UNROLL for (int i = 0; i < 16; i++) middle(tiles + j % TILES * N, i) = x[j][i];
+    UNROLL (i, 16) middle(tiles + j % TILES * N, i) = x[j][i];
     __syncwarp();
     inner.read(x[j], tiles + j % TILES * N);
   }
   __syncwarp();
   meanwhile();
-  forward_pass<INN_F>(x, w, prime);
+  // Float estimates need register pairs, and here the caller's loads need the registers.
+  forward_pass<false>(x, w, prime);
 }
 
-// Four inverse layers. Inputs lie in (-q, 3q/2) around the bias, so sums of 16 stay inside
-// (4q, 44q). The LAST pass also scales, and leaves values in [0, q).
+// Four inverse layers. Inputs lie within q of the bias, or in a product's range around it, so
+// sums and differences of 16 stay inside (3q, 45q). The LAST pass also scales, and leaves values in
+// [0, q).
 template <bool LAST, class Twiddle>
 DEVICE void inverse_pass(Values& x, const Twiddle (&twiddles)[16], const Prime& prime) {
   const u32 q = prime.q, bias = BIAS * q;
-  UNROLL for (int n = 0; n < 32; n++) {
+  UNROLL (n, 32) {
     const int layer = 3 - n / 8, half = 8 >> layer, group = n % 8 / half;
     const int i = 2 * group * half + n % half;
     const Factor w = factor(twiddles[(1 << layer) + group], prime);
     const u32 difference = x[i] - x[i + half] + bias;
     x[i] = x[i] + x[i + half] - bias;
-    x[i + half] = LAST && layer == 0 ? multiply(difference, w, q) : add_product(bias, difference, w, q);
+    x[i + half] =
+        LAST && layer == 0 ? multiply(difference, w, q) : add_product(bias, difference, w, q);
   }
   // Registers 4 to 7 hold sums of two products, which the float estimates leave small enough.
   const Factor scale = LAST ? factor(twiddles[0], prime) : prime.word[0];
-  UNROLL for (int i = 0; i < (FLOAT_QUOTIENTS && !LAST ? 4 : 8); i++) {
+  UNROLL (i, FLOAT_QUOTIENTS && !LAST ? 4 : 8) {
     x[i] = LAST ? multiply(x[i], scale, q) : mad(quotient(x[i], scale), -q, x[i] + bias);
   }
 }
@@ -153,7 +152,8 @@ DEVICE void inverse_pass(Values& x, const Twiddle (&twiddles)[16], const Prime& 
 // caller has loaded the `inner` twiddles, and makes sure that no warp still reads the tile.
 // `meanwhile()` is called once the twiddles' registers are free.
 template <class Meanwhile>
-DEVICE void inverse_ntt(Values& x, int limb, const Values& inner, const Tables* tables, u32* tile, Meanwhile meanwhile) {
+DEVICE void inverse_ntt(Values& x, int limb, const Values& inner, const Tables* tables, u32* tile,
+                        Meanwhile meanwhile) {
   const Prime& prime = PRIMES[limb];
   Values w;
   const Line line;
@@ -163,12 +163,12 @@ DEVICE void inverse_ntt(Values& x, int limb, const Values& inner, const Tables* 
   load_middle(w, tables->inverse[limb]);
   line.write(x, tile);
   __syncwarp();
-  UNROLL for (int i = 0; i < 16; i++) x[i] = middle(tile, i);
+  UNROLL (i, 16) x[i] = middle(tile, i);
   inverse_pass<false>(x, w, prime);
   meanwhile();
   __syncwarp();
   line.write(x, tile);
   __syncthreads();
-  UNROLL for (int i = 0; i < 16; i++) x[i] = outer(tile, i);
+  UNROLL (i, 16) x[i] = outer(tile, i);
   inverse_pass<true>(x, prime.outer[1], prime);
 }

@@ -29,14 +29,14 @@ DEVICE u32 mad(u32 x, u32 y, u32 z) {
 }
 
 // These loads start where they are written, which may be long before their values are used.
-#define VECTOR_LOAD(name, instruction)                           \
-  DEVICE uint4 name(const void* global) {                        \
-    uint4 x;                                                     \
-    asm volatile(instruction ".v4.u32 {%0,%1,%2,%3}, [%4];"      \
-                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)    \
-                 : "l"(global)                                   \
-                 : "memory");                                    \
-    return x;                                                    \
+#define VECTOR_LOAD(name, instruction)                        \
+  DEVICE uint4 name(const void* global) {                     \
+    uint4 x;                                                  \
+    asm volatile(instruction ".v4.u32 {%0,%1,%2,%3}, [%4];"   \
+                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) \
+                 : "l"(global)                                \
+                 : "memory");                                 \
+    return x;                                                 \
   }
 VECTOR_LOAD(load_stream, "ld.global.L1::no_allocate")
 VECTOR_LOAD(load_shared_by_warps, "ld.global")
@@ -70,9 +70,11 @@ template <int BYTES>
 DEVICE void prefetch(const void* global) {
   const int lane = threadIdx.x % 32;
 #if __CUDA_ARCH__ == 900
-  if (lane == 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "n"(BYTES));
+  if (lane == 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "n"(BYTES));
 #else
-  UNROLL for (int at = 0; at < BYTES; at += 2048) {
+#pragma unroll
+  for (int at = 0; at < BYTES; at += 2048) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"((const char*)global + at + 64 * lane));
   }
 #endif

@@ -13,35 +13,36 @@ struct TensorSums {
   uint4 x[4], next[4];
 
   DEVICE void start(const uint4* table) {
-    UNROLL for (int i = 0; i < 4; i++) next[i] = __ldg(table + i * 32 + threadIdx.x % 32);
+    UNROLL (i, 4) next[i] = __ldg(table + i * 32 + threadIdx.x % 32);
   }
 
   DEVICE void add_step(const uint4* table, const uint4* queries) {
-    UNROLL for (int v = 0; v < 2; v++) {
+    UNROLL (v, 2) {
       const uint4 lower = next[v], upper = next[2 + v];
       x[2 * v] = make_uint4(lower.x, upper.x, lower.z, upper.z);
       x[2 * v + 1] = make_uint4(lower.y, upper.y, lower.w, upper.w);
     }
     start(table + TABLE_STEP);
-    UNROLL for (int tile = 0; tile < TILES; tile++) {
+    UNROLL (tile, TILES) {
       uint2 y[4];
-      UNROLL for (int v = 0; v < 2; v++) {
+      UNROLL (v, 2) {
         const uint4 pieces = load_four_blocks(queries + tile * QUERY_STEP + v * 32);
         y[2 * v] = make_uint2(pieces.x, pieces.y), y[2 * v + 1] = make_uint2(pieces.z, pieces.w);
       }
-      UNROLL for (int i = 0; i < 4; i++) UNROLL for (int j = 0; j < 4; j++) {
-        if (j == i) mma(sum[tile][i], x[i], y[i]);
-        if (j <= i) continue;
-        mma(sum[tile][3 + i + j],
-            make_uint4(x[i].x + x[j].x, x[i].y + x[j].y, x[i].z + x[j].z, x[i].w + x[j].w),
-            make_uint2(y[i].x + y[j].x, y[i].y + y[j].y));
-      }
+      UNROLL (i, 4)
+        UNROLL (j, 4) {
+          if (j == i) mma(sum[tile][i], x[i], y[i]);
+          if (j <= i) continue;
+          mma(sum[tile][3 + i + j],
+              make_uint4(x[i].x + x[j].x, x[i].y + x[j].y, x[i].z + x[j].z, x[i].w + x[j].w),
+              make_uint2(y[i].x + y[j].x, y[i].y + y[j].y));
+        }
     }
   }
 
   DEVICE u32 take(int tile, int e, const Prime& prime) {
     u64 total = 0;
-    UNROLL for (int s = 0; s < 9; s++) {
+    UNROLL (s, 9) {
       total = mad_wide(sum[tile][s][e], s < 4 ? prime.square[s] : prime.piece[s - 3], total);
       sum[tile][s][e] = 0;
     }
@@ -58,18 +59,20 @@ struct WideSums {
 
   DEVICE void add_step(const uint4* table, const uint4* queries) {
     const int g = threadIdx.x % 32 / 4, query = threadIdx.x % 4;
-    UNROLL for (int quad = 0; quad < 8; quad++) {
+    UNROLL (quad, 8) {
       // Each query starts elsewhere in the step, so the warp's four reads meet different banks.
       const int k = quad / 2 ^ query, v = quad % 2;
       u32 x[2][4], y[4];
-      UNROLL for (int upper = 0; upper < 2; upper++) split(__ldg(table + (2 * upper + v) * 32 + 4 * g + k), x[upper]);
-      UNROLL for (int tile = 0; tile < TILES; tile++) UNROLL for (int half = 0; half < 2; half++) {
-        split(queries[tile * QUERY_STEP + v * 32 + 4 * (2 * query + half) + k], y);
-        UNROLL for (int row = 0; row < 4; row++) UNROLL for (int upper = 0; upper < 2; upper++) {
-          u64& total = sum[tile][2 * upper + half];
-          total = mad_wide(x[upper][row], y[row], total);
+      UNROLL (upper, 2) split(__ldg(table + (2 * upper + v) * 32 + 4 * g + k), x[upper]);
+      UNROLL (tile, TILES)
+        UNROLL (half, 2) {
+          split(queries[tile * QUERY_STEP + v * 32 + 4 * (2 * query + half) + k], y);
+          UNROLL (row, 4)
+            UNROLL (upper, 2) {
+              u64& total = sum[tile][2 * upper + half];
+              total = mad_wide(x[upper][row], y[row], total);
+            }
         }
-      }
     }
   }
 
@@ -81,16 +84,18 @@ struct WideSums {
 };
 
 // One block keeps some polynomial tiles of one point in shared memory. Each warp streams its own
-// run of lane tiles from L2 straight into registers, and asks L2 for it PREFETCH_STEPS ahead. // Grid: the groups of polynomial tiles, by the slice's points.
+// run of lane tiles from L2 straight into registers, and asks L2 for it PREFETCH_STEPS ahead. //
+// Grid: the groups of polynomial tiles, by the slice's points.
 template <int TILES, class Sums>
 DEVICE void gemm(const GemmArgs& args) {
   const int warps = THREADS / 32 / args.teams;
   const int team = warp_index() / warps, warp = warp_index() % warps;
   const int point = args.first_point + blockIdx.y;
   const int begin = warp * args.lane_tiles / warps, end = (warp + 1) * args.lane_tiles / warps;
-  const uint4* table = args.table + ((u64)point * args.lane_tiles + begin) * args.steps * TABLE_STEP;
+  const uint4* table =
+      args.table + ((u64)point * args.lane_tiles + begin) * args.steps * TABLE_STEP;
   Prefetcher prefetcher(table, team == 0 ? (end - begin) * args.steps : 0);
-  UNROLL for (int i = 0; i < PREFETCH_STEPS; i++) prefetcher.next();
+  UNROLL (i, PREFETCH_STEPS) prefetcher.next();
 
   const QueryTiles tiles(args, args.teams * TILES);
   tiles.stage(args);
@@ -100,30 +105,34 @@ DEVICE void gemm(const GemmArgs& args) {
   __syncthreads();
 
   const Prime& prime = PRIMES[point / N];
-  ROLLED for (int lane_tile = begin; lane_tile < end; lane_tile++) {
+#pragma unroll 1
+  for (int lane_tile = begin; lane_tile < end; lane_tile++) {
     const uint4* queries = (uint4*)dynamic_shared() + team * TILES * QUERY_STEP;
-    ROLLED for (int step = 0; step < args.steps; step++, table += TABLE_STEP, queries += tiles.room * QUERY_STEP) {
+#pragma unroll 1
+    for (int step = 0; step < args.steps;
+         step++, table += TABLE_STEP, queries += tiles.room * QUERY_STEP) {
       prefetcher.next();
       sums.add_step(table, queries);
     }
-    UNROLL for (int tile = 0; tile < TILES; tile++) {
+    UNROLL (tile, TILES) {
       u32 products[4];
-      UNROLL for (int e = 0; e < 4; e++) products[e] = sums.take(tile, e, prime);
+      UNROLL (e, 4) products[e] = sums.take(tile, e, prime);
       // A tile past the batch was multiplied by whatever shared memory held.
       if (team * TILES + tile >= tiles.count) continue;
-      UNROLL for (int upper = 0; upper < 2; upper++) {
-        *args.product(tiles.first + team * TILES + tile, lane_tile, upper) = make_uint2(products[2 * upper], products[2 * upper + 1]);
+      UNROLL (upper, 2) {
+        *args.product(tiles.first + team * TILES + tile, lane_tile, upper) =
+            make_uint2(products[2 * upper], products[2 * upper + 1]);
       }
     }
   }
 }
 
-#define GEMM_KERNELS(tiles)                                                                 \
-  KERNEL void __launch_bounds__(THREADS, 1) row_select_tensor_##tiles(GemmArgs args) {      \
-    gemm<tiles, TensorSums<tiles>>(args);                                                   \
-  }                                                                                         \
-  KERNEL void __launch_bounds__(THREADS, 2) row_select_transposed_##tiles(GemmArgs args) {  \
-    gemm<tiles, WideSums<tiles>>(args);                                                     \
+#define GEMM_KERNELS(tiles)                                                                \
+  KERNEL void __launch_bounds__(THREADS, 1) row_select_tensor_##tiles(GemmArgs args) {     \
+    gemm<tiles, TensorSums<tiles>>(args);                                                  \
+  }                                                                                        \
+  KERNEL void __launch_bounds__(THREADS, 2) row_select_transposed_##tiles(GemmArgs args) { \
+    gemm<tiles, WideSums<tiles>>(args);                                                    \
   }
 
 GEMM_KERNELS(1)
@@ -142,33 +151,39 @@ DEVICE void p_major(const GemmArgs& args) {
   if (lane >= args.lane_count) return;
   // A tile that runs past the lanes or the batch repeats the last one.
   const u32 *table[4], *slots[QUERIES];
-  UNROLL for (int l = 0; l < 4; l++) {
-    table[l] = (const u32*)args.table + (u64)min(lane + l, args.lane_count - 1) * args.rows * POLY + point;
+  UNROLL (l, 4) {
+    table[l] =
+        (const u32*)args.table + (u64)min(lane + l, args.lane_count - 1) * args.rows * POLY + point;
   }
-  UNROLL for (int q = 0; q < QUERIES; q++) {
-    slots[q] = args.slots + (u64)min(query + q, args.batch - 1) * args.slot_count * CIPHERTEXT + point;
+  UNROLL (q, QUERIES) {
+    slots[q] =
+        args.slots + (u64)min(query + q, args.batch - 1) * args.slot_count * CIPHERTEXT + point;
   }
 
   u64 sum[2 * QUERIES][4][POINTS] = {};
-  ROLLED for (int row = 0; row < args.rows; row++) {
+#pragma unroll 1
+  for (int row = 0; row < args.rows; row++) {
     Vector x[4], y[2 * QUERIES];
-    UNROLL for (int l = 0; l < 4; l++) x[l] = __ldcg((const Vector*)(table[l] + row * POLY));
-    UNROLL for (int m = 0; m < 2 * QUERIES; m++) {
+    UNROLL (l, 4) x[l] = __ldcg((const Vector*)(table[l] + row * POLY));
+    UNROLL (m, 2 * QUERIES) {
       y[m] = __ldg((const Vector*)(slots[m / 2] + row * CIPHERTEXT + m % 2 * POLY));
     }
-    UNROLL for (int m = 0; m < 2 * QUERIES; m++) UNROLL for (int l = 0; l < 4; l++) {
-      UNROLL for (int p = 0; p < POINTS; p++) {
-        sum[m][l][p] = mad_wide(((u32*)&x[l])[p], ((u32*)&y[m])[p], sum[m][l][p]);
+    UNROLL (m, 2 * QUERIES)
+      UNROLL (l, 4) {
+        UNROLL (p, POINTS) {
+          sum[m][l][p] = mad_wide(((u32*)&x[l])[p], ((u32*)&y[m])[p], sum[m][l][p]);
+        }
       }
+  }
+  UNROLL (m, 2 * QUERIES)
+    UNROLL (l, 4) {
+      if (query + m / 2 >= args.batch || lane + l >= args.lane_count) continue;
+      Vector product;
+      UNROLL (p, POINTS) ((u32*)&product)[p] = reduce_wide(sum[m][l][p], PRIMES[point / N]);
+      u32* ciphertext =
+          args.lanes + (u64)((query + m / 2) * args.lane_count + lane + l) * CIPHERTEXT;
+      *(Vector*)(ciphertext + m % 2 * POLY + point) = product;
     }
-  }
-  UNROLL for (int m = 0; m < 2 * QUERIES; m++) UNROLL for (int l = 0; l < 4; l++) {
-    if (query + m / 2 >= args.batch || lane + l >= args.lane_count) continue;
-    Vector product;
-    UNROLL for (int p = 0; p < POINTS; p++) ((u32*)&product)[p] = reduce_wide(sum[m][l][p], PRIMES[point / N]);
-    u32* ciphertext = args.lanes + (u64)((query + m / 2) * args.lane_count + lane + l) * CIPHERTEXT;
-    *(Vector*)(ciphertext + m % 2 * POLY + point) = product;
-  }
 }
 
 KERNEL void __launch_bounds__(THREADS, 2) row_select_p_major_1(GemmArgs args) {

@@ -12,11 +12,12 @@ constexpr int CHUNK = 4, PREFETCH_BYTES = 64 << 10;
 // One result, from sum[table piece / 2][4 · query piece + 2 · (table piece % 2) + half].
 DEVICE u32 combine(const u32* low, const u32* high, const Prime& prime) {
   u32 diagonal[7] = {};
-  UNROLL for (int i = 0; i < 4; i++) UNROLL for (int j = 0; j < 4; j++) {
-    diagonal[i + j] += (i < 2 ? low : high)[4 * j + 2 * (i % 2)];
-  }
+  UNROLL (i, 4)
+    UNROLL (j, 4) {
+      diagonal[i + j] += (i < 2 ? low : high)[4 * j + 2 * (i % 2)];
+    }
   u64 total = 0;
-  UNROLL for (int d = 0; d < 7; d++) total = mad_wide(diagonal[d], prime.piece[d], total);
+  UNROLL (d, 7) total = mad_wide(diagonal[d], prime.piece[d], total);
   return canonical<2>(montgomery(total, prime), prime.q);
 }
 
@@ -39,9 +40,10 @@ DEVICE void gemm(const GemmArgs& args) {
   uint4 next[CHUNK][2];
   table += upper * 64 + threadIdx.x % 32;
   const auto fetch = [&](int first) {
-    UNROLL for (int i = 0; i < CHUNK; i++) UNROLL for (int v = 0; v < 2; v++) {
-      next[i][v] = load_shared_by_warps(table + (first + i) * TABLE_STEP + v * 32);
-    }
+    UNROLL (i, CHUNK)
+      UNROLL (v, 2) {
+        next[i][v] = load_shared_by_warps(table + (first + i) * TABLE_STEP + v * 32);
+      }
   };
   fetch(0);
   wait_for_copies<0>();
@@ -51,39 +53,36 @@ DEVICE void gemm(const GemmArgs& args) {
   const u64 queries = describe(dynamic_shared() + team * TILES * QUERY_STEP * 4);
   const Prime& prime = PRIMES[point / N];
   u32 sum[TILES / 2][2][32] = {};
-  ROLLED for (int lane_tile = begin; lane_tile < begin + length; lane_tile++) {
-#ifndef NO_NEXT
-    // The block that starts when this one ends finds its queries in L2.
-    if (lane_tile == begin + max(length - 2, 0) && team == args.teams - 1 && blockIdx.y + args.wave / gridDim.x < gridDim.y) {
-      const uint4* later = args.queries + (tiles.first + args.wave / gridDim.x * args.poly_tiles) * steps * QUERY_STEP;
-      ROLLED for (int i = warp_index() % (2 * runs); i < tiles.count * steps / 2; i += 2 * runs) prefetch<2048>(later + i * 128);
-    }
-#endif
-    ROLLED for (int first = 0; first < steps; first += CHUNK) {
+#pragma unroll 1
+  for (int lane_tile = begin; lane_tile < begin + length; lane_tile++) {
+#pragma unroll 1
+    for (int first = 0; first < steps; first += CHUNK) {
       uint4 x[CHUNK][2];
-      UNROLL for (int i = 0; i < CHUNK; i++) x[i][0] = next[i][0], x[i][1] = next[i][1];
+      UNROLL (i, CHUNK) x[i][0] = next[i][0], x[i][1] = next[i][1];
       fetch(min(first + CHUNK, steps));
-      UNROLL for (int i = 0; i < CHUNK; i++) {
+      UNROLL (i, CHUNK) {
         const int step = first + i;
         if (i > 0 && step >= steps) break;
         begin_wgmmas();
-        UNROLL for (int v = 0; v < 2; v++) UNROLL for (int pair = 0; pair < TILES / 2; pair++) {
-          wgmma(sum[pair][v], x[i][v], queries + (step * tiles.room + 2 * pair) * QUERY_STEP, step > 0);
-        }
+        UNROLL (v, 2)
+          UNROLL (pair, TILES / 2) {
+            wgmma(sum[pair][v], x[i][v], queries + (step * tiles.room + 2 * pair) * QUERY_STEP,
+                  step > 0);
+          }
         end_wgmmas();
         prefetcher.next();
       }
       wait_for_wgmmas();
     }
     table += steps * TABLE_STEP;
-    UNROLL for (int pair = 0; pair < TILES / 2; pair++) settle(sum[pair][0]), settle(sum[pair][1]);
+    UNROLL (pair, TILES / 2) settle(sum[pair][0]), settle(sum[pair][1]);
     uint2 products[TILES];
-    UNROLL for (int tile = 0; tile < TILES; tile++) {
+    UNROLL (tile, TILES) {
       const u32 *low = sum[tile / 2][0] + tile % 2 * 16, *high = sum[tile / 2][1] + tile % 2 * 16;
       products[tile] = make_uint2(combine(low, high, prime), combine(low + 1, high + 1, prime));
     }
     uint2* to = args.product(tiles.first + team * TILES, lane_tile, upper);
-    UNROLL for (int tile = 0; tile < TILES; tile++) {
+    UNROLL (tile, TILES) {
       store_if(team * TILES + tile < tiles.count, to + tile * args.lane_tiles * 64, products[tile]);
     }
   }

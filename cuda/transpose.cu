@@ -5,7 +5,7 @@
 
 // From four rows' residues to their four 7-bit pieces: byte r of word p is piece p of row r.
 DEVICE void cut_into_pieces(u32 (&x)[4]) {
-  UNROLL for (int r = 0; r < 4; r++) {
+  UNROLL (r, 4) {
     x[r] = (x[r] & 0x3fff) | (x[r] << 2 & 0x3fff0000);
     x[r] = (x[r] & 0x007f007f) | (x[r] << 1 & 0x7f007f00);
   }
@@ -17,13 +17,13 @@ DEVICE void cut_into_pieces(u32 (&x)[4]) {
 
 // Four points of eight rows, as x[point][row / 4][row % 4 or piece]. Rows past `rows` are zero.
 DEVICE void gather_rows(u32 (&x)[4][2][4], const u32* first, int stride, int rows, bool tensor) {
-  UNROLL for (int row = 0; row < 8; row++) {
+  UNROLL (row, 8) {
     u32 points[4] = {};
     if (row < rows) split(__ldcs((const uint4*)(first + row * stride)), points);
-    UNROLL for (int point = 0; point < 4; point++) x[point][row / 4][row % 4] = points[point];
+    UNROLL (point, 4) x[point][row / 4][row % 4] = points[point];
   }
   if (!tensor) return;
-  UNROLL for (int point = 0; point < 4; point++) {
+  UNROLL (point, 4) {
     cut_into_pieces(x[point][0]), cut_into_pieces(x[point][1]);
   }
 }
@@ -34,7 +34,11 @@ struct Place {
   int thread, g, k, in_block, point;
 
   DEVICE Place()
-      : thread(threadIdx.x / 8), g(thread / 4), k(thread % 4), in_block(threadIdx.x % 8 * 4), point(blockIdx.x * 32 + in_block) {}
+      : thread(threadIdx.x / 8),
+        g(thread / 4),
+        k(thread % 4),
+        in_block(threadIdx.x % 8 * 4),
+        point(blockIdx.x * 32 + in_block) {}
 };
 
 // A point's row of the tile. One vector of padding after every four rows spreads the eight
@@ -54,12 +58,14 @@ DEVICE void transpose_table(const GemmArgs& args) {
   u32 x[4][2][4];
   gather_rows(x, args.lanes + (u64)(lane * args.rows + row) * POLY + at.point, POLY,
               lane < args.lane_count ? (int)args.rows - row : 0, TENSOR);
-  UNROLL for (int p = 0; p < 4; p++) UNROLL for (int v = 0; v < 2; v++) {
-    const u64 step = (u64)(at.point + p) * args.lane_tiles * args.steps + blockIdx.y;
-    args.table[step * TABLE_STEP + (2 * blockIdx.z + v) * 32 + at.thread] =
-        TENSOR ? make_uint4(x[p][0][2 * v], x[p][0][2 * v + 1], x[p][1][2 * v], x[p][1][2 * v + 1])
-               : join(x[p][v]);
-  }
+  UNROLL (p, 4)
+    UNROLL (v, 2) {
+      const u64 step = (u64)(at.point + p) * args.lane_tiles * args.steps + blockIdx.y;
+      args.table[step * TABLE_STEP + (2 * blockIdx.z + v) * 32 + at.thread] =
+          TENSOR
+              ? make_uint4(x[p][0][2 * v], x[p][0][2 * v + 1], x[p][1][2 * v], x[p][1][2 * v + 1])
+              : join(x[p][v]);
+    }
 }
 
 // Grid: the slice's points / 32, by the steps, by the polynomial tiles.
@@ -72,31 +78,43 @@ DEVICE void transpose_queries(const GemmArgs& args) {
   u32 x[4][2][4];
   gather_rows(x, slot + at.g % 2 * POLY + args.first_point + at.point, CIPHERTEXT,
               query < args.batch ? (int)args.rows - row : 0, TENSOR);
-  UNROLL for (int p = 0; p < 4; p++) UNROLL for (int v = 0; v < 2; v++) {
-    uint4* to = tile_row<QUERY_STEP>(at.in_block + p);
-    if (!TENSOR) to[v * 32 + at.thread] = join(x[p][v]);
-    if (TENSOR) UNROLL for (int piece = 0; piece < 4; piece++) ((u32*)to)[(2 * piece + v) * 32 + at.thread] = x[p][v][piece];
-  }
+  UNROLL (p, 4)
+    UNROLL (v, 2) {
+      uint4* to = tile_row<QUERY_STEP>(at.in_block + p);
+      if (!TENSOR) to[v * 32 + at.thread] = join(x[p][v]);
+      if (TENSOR)
+        UNROLL (piece, 4) ((u32*)to)[(2 * piece + v) * 32 + at.thread] = x[p][v][piece];
+    }
   __syncthreads();
-  UNROLL for (int i = 0; i < 8; i++) {
+  UNROLL (i, 8) {
     const int point = 4 * i + threadIdx.x / QUERY_STEP, vector = threadIdx.x % QUERY_STEP;
     const u64 tile = (u64)(blockIdx.x * 32 + point) * args.poly_tiles + blockIdx.z;
-    args.queries[(tile * args.steps + blockIdx.y) * QUERY_STEP + vector] = tile_row<QUERY_STEP>(point)[vector];
+    args.queries[(tile * args.steps + blockIdx.y) * QUERY_STEP + vector] =
+        tile_row<QUERY_STEP>(point)[vector];
   }
 }
 
-KERNEL void __launch_bounds__(THREADS) transpose_table_tensor(GemmArgs args) { transpose_table<true>(args); }
-KERNEL void __launch_bounds__(THREADS) transpose_table_transposed(GemmArgs args) { transpose_table<false>(args); }
-KERNEL void __launch_bounds__(THREADS, 4) transpose_queries_tensor(GemmArgs args) { transpose_queries<true>(args); }
-KERNEL void __launch_bounds__(THREADS, 4) transpose_queries_transposed(GemmArgs args) { transpose_queries<false>(args); }
+KERNEL void __launch_bounds__(THREADS) transpose_table_tensor(GemmArgs args) {
+  transpose_table<true>(args);
+}
+KERNEL void __launch_bounds__(THREADS) transpose_table_transposed(GemmArgs args) {
+  transpose_table<false>(args);
+}
+KERNEL void __launch_bounds__(THREADS, 4) transpose_queries_tensor(GemmArgs args) {
+  transpose_queries<true>(args);
+}
+KERNEL void __launch_bounds__(THREADS, 4) transpose_queries_transposed(GemmArgs args) {
+  transpose_queries<false>(args);
+}
 
 // Grid: the slice's points / 32, by the lane tiles, by the polynomial tiles.
 KERNEL void __launch_bounds__(THREADS) transpose_products(GemmArgs args) {
   const Place at;
-  UNROLL for (int i = 0; i < 4; i++) {
+  UNROLL (i, 4) {
     const int point = 8 * i + threadIdx.x / 32, vector = threadIdx.x % 32;
     const u64 tile = (u64)(blockIdx.x * 32 + point) * args.poly_tiles + blockIdx.z;
-    copy_async(tile_row<32>(point) + vector, args.products + (tile * args.lane_tiles + blockIdx.y) * 32 + vector);
+    copy_async(tile_row<32>(point) + vector,
+               args.products + (tile * args.lane_tiles + blockIdx.y) * 32 + vector);
   }
   end_copy_group();
   wait_for_copies<0>();
@@ -104,12 +122,13 @@ KERNEL void __launch_bounds__(THREADS) transpose_products(GemmArgs args) {
   const u32 lane = blockIdx.y * 16 + at.thread / 2;
   if (lane >= args.lane_count) return;
   u32 x[4][4];
-  UNROLL for (int p = 0; p < 4; p++) split(tile_row<32>(at.in_block + p)[at.thread], x[p]);
-  UNROLL for (int e = 0; e < 4; e++) {
+  UNROLL (p, 4) split(tile_row<32>(at.in_block + p)[at.thread], x[p]);
+  UNROLL (e, 4) {
     const u32 query = blockIdx.z * 4 + at.k % 2 * 2 + e / 2;
     u32* poly = args.lanes + (u64)(query * args.lane_count + lane) * CIPHERTEXT + e % 2 * POLY;
     if (query < args.batch) {
-      __stcs((uint4*)(poly + args.first_point + at.point), make_uint4(x[0][e], x[1][e], x[2][e], x[3][e]));
+      __stcs((uint4*)(poly + args.first_point + at.point),
+             make_uint4(x[0][e], x[1][e], x[2][e], x[3][e]));
     }
   }
 }

@@ -10,12 +10,6 @@
 //   write(...)        that combination, for one limb of one half.
 #pragma once
 #include "crt.cuh"
-#ifndef OWN_AT
-#define OWN_AT 3
-#endif
-#ifndef NEXT_PREFETCH
-#define NEXT_PREFETCH 1
-#endif
 
 struct TreeArgs {
   u32 *slots, *selectors, *lanes;
@@ -27,7 +21,7 @@ struct TreeArgs {
   u32 slot_count, rows, columns, planes, input_stride;
   // The level or round, its nodes for each query, and the first node of this launch.
   u32 index, nodes, stride, first;
-  u32 wave;  // Stage-level blocks that the device runs at once.
+  u32 wave;  // The device's multiprocessors.
 
   DEVICE const u32* key(int query, int key) const {
     const u32 slot = __ldg(input + query * input_stride + INPUT_KEY_SLOT);
@@ -52,16 +46,16 @@ DEVICE constexpr int image_bound() {
 template <class Node>
 DEVICE void extract_digits(const Values (&y)[LIMBS], u32* planes) {
   constexpr Gadget GADGET = Node::gadget();
-  UNROLL for (int v = 0; v < 4; v++) {
+  UNROLL (v, 4) {
     u32 digits[GADGET.digits][4];
-    UNROLL for (int e = 0; e < 4; e++) {
+    UNROLL (e, 4) {
       const int i = 4 * v + e;
       const Fraction fraction({y[0][i], y[1][i], y[2][i], y[3][i]}, GADGET.offset);
-      UNROLL for (int j = 0; j < GADGET.digits; j++) {
+      UNROLL (j, GADGET.digits) {
         digits[j][e] = fraction.digit(GADGET, j) - (1 << (GADGET.width[j] - 1));
       }
     }
-    UNROLL for (int j = 0; j < GADGET.digits; j++) *(uint4*)share(planes + j * N, v) = join(digits[j]);
+    UNROLL (j, GADGET.digits) *(uint4*)share(planes + j * N, v) = join(digits[j]);
   }
 }
 
@@ -69,26 +63,22 @@ DEVICE void extract_digits(const Values (&y)[LIMBS], u32* planes) {
 template <int COUNT, class Digit, class Row>
 DEVICE void accumulate(u32* image, Digit digit, Row row, const Prime& prime) {
   u64 sum[4];
-  UNROLL for (int j = 0; j < COUNT; j++) {
+  UNROLL (j, COUNT) {
     u32 x[4], y[4];
     split(digit(j), x), split(row(j), y);
-    UNROLL for (int e = 0; e < 4; e++) sum[e] = j ? mad_wide(x[e], y[e], sum[e]) : (u64)x[e] * y[e];
+    UNROLL (e, 4) sum[e] = j ? mad_wide(x[e], y[e], sum[e]) : (u64)x[e] * y[e];
   }
-  UNROLL for (int e = 0; e < 4; e++) image[e] = montgomery(sum[e], prime);
+  UNROLL (e, 4) image[e] = montgomery(sum[e], prime);
 }
 
 // Transforms COUNT digits side by side, and multiplies them by the rows to give both halves of the
 // image. The rows come from L2 in four parts, one for each vector of slots. Once the transform is
 // done with the tiles, they take as many parts as fit, and the registers take one more. A part
-// that is used up makes room for another. `meanwhile()` comes after the last of them is asked for.
+// that is used up makes room for another. `meanwhile()` comes just before the last part.
 template <int COUNT, class Meanwhile>
 DEVICE void multiply_digits(Values (&image)[2], const u32* planes, const u32* rows, int limb,
                             const Tables* tables, u32* tiles, Meanwhile meanwhile) {
-#ifdef NO_STAGE
-  constexpr int STAGED = 0;
-#else
   constexpr int STAGED = 2 * TREE_TILES / COUNT;
-#endif
   // A warp may use only its own two rows of a tile without a block barrier.
   const auto staged = [&](int v, int half, int j) {
     const int at = (v % (STAGED + 1) * 2 + half) * COUNT + j;
@@ -96,29 +86,32 @@ DEVICE void multiply_digits(Values (&image)[2], const u32* planes, const u32* ro
   };
   uint4 held[2][COUNT];
   const auto fetch = [&](int v) {
-    UNROLL for (int half = 0; half < 2; half++) UNROLL for (int j = 0; j < COUNT; j++) {
-      const u32* row = share(rows + j * CIPHERTEXT + half * POLY + limb * N, v);
-      if (v < 4 && v % (STAGED + 1) < STAGED) copy_async(staged(v, half, j), row);
-      if (v < 4 && v % (STAGED + 1) == STAGED) held[half][j] = load_stream(row);
-    }
+    UNROLL (half, 2)
+      UNROLL (j, COUNT) {
+        const u32* row = share(rows + j * CIPHERTEXT + half * POLY + limb * N, v);
+        if (v < 4 && v % (STAGED + 1) < STAGED) copy_async(staged(v, half, j), row);
+        if (v < 4 && v % (STAGED + 1) == STAGED) held[half][j] = load_stream(row);
+      }
     end_copy_group();
   };
 
   const Prime& prime = PRIMES[limb];
   Values x[COUNT];
-  UNROLL for (int j = 0; j < COUNT; j++) {
+  UNROLL (j, COUNT) {
     load_plane(x[j], planes + j * N);
-    UNROLL for (int i = 0; i < 16; i++) x[j][i] += BIAS * prime.q;
+    UNROLL (i, 16) x[j][i] += BIAS * prime.q;
   }
   forward_ntt<TREE_TILES>(x, limb, tables, tiles, [&] {
-    UNROLL for (int v = 0; v < STAGED; v++) fetch(v);
+    UNROLL (v, STAGED) fetch(v);
   });
   fetch(STAGED);
-  UNROLL for (int v = 0; v < 4; v++) {
-    if (v == OWN_AT) meanwhile();
+  UNROLL (v, 4) {
+    if (v == 3) meanwhile();
     wait_for_copies<STAGED>();
-    UNROLL for (int half = 0; half < 2; half++) {
-      const auto row = [&](int j) { return v % (STAGED + 1) < STAGED ? *staged(v, half, j) : held[half][j]; };
+    UNROLL (half, 2) {
+      const auto row = [&](int j) {
+        return v % (STAGED + 1) < STAGED ? *staged(v, half, j) : held[half][j];
+      };
       accumulate<COUNT>(image[half] + 4 * v, [&](int j) { return join(x[j] + 4 * v); }, row, prime);
     }
     fetch(v + STAGED + 1);
@@ -135,28 +128,32 @@ DEVICE void stage(const TreeArgs& args) {
   u32 *planes = dynamic_shared(), *tiles = planes + TREE_PLANES * N;
   const Node node(args, args.first + blockIdx.x);
 
-  ROLLED for (int first = 0; first < Node::POLYS; first += TOGETHER) {
-    ROLLED for (int poly = 0; poly < TOGETHER; poly++) {
+#pragma unroll 1
+  for (int first = 0; first < Node::POLYS; first += TOGETHER) {
+#pragma unroll 1
+    for (int poly = 0; poly < TOGETHER; poly++) {
       Values y[LIMBS];
       u32* digits = planes + poly * DIGITS * N;
-      if (NEXT_PREFETCH && first + poly + 1 < Node::POLYS) node.source(first + poly + 1).prefetch(0);
+      if (TREE_BLOCKS == 1 && first + poly + 1 < Node::POLYS)
+        node.source(first + poly + 1).prefetch(0);
       to_coefficients<TREE_TILES>(y, node.source(first + poly), args.tables, digits, tiles);
       extract_digits<Node>(y, digits);
     }
     const u32* rows = node.rows + first * DIGITS * CIPHERTEXT;
     const bool unfinished = first + TOGETHER < Node::POLYS;
-    ROLLED for (int limb = 0; limb < LIMBS; limb++) {
-      UNROLL for (int half = 0; half < 2; half++) prefetch_limb(node.own + half * POLY + limb * N);
-      // The block that starts when this one ends finds its first loads in L2.
-      if (NEXT_PREFETCH && limb == LIMBS - 1 && blockIdx.x + args.wave < gridDim.x) {
-        Node(args, blockIdx.x + args.wave).source(0).prefetch(0);
+#pragma unroll 1
+    for (int limb = 0; limb < LIMBS; limb++) {
+      UNROLL (half, 2) prefetch_limb(node.own + half * POLY + limb * N);
+      // With no second block to hide them, the next block's first loads must find L2 ready.
+      if (TREE_BLOCKS == 1 && limb == LIMBS - 1 && blockIdx.x + args.wave < gridDim.x) {
+        Node(args, args.first + blockIdx.x + args.wave).source(0).prefetch(0);
       }
       Values image[2], own[2];
       const auto load_own = [&] {
-        UNROLL for (int half = 0; half < 2; half++) load(own[half], node.own + half * POLY + limb * N);
+        UNROLL (half, 2) load(own[half], node.own + half * POLY + limb * N);
       };
       multiply_digits<HELD>(image, planes, rows, limb, args.tables, tiles, load_own);
-      UNROLL for (int half = 0; half < 2; half++) {
+      UNROLL (half, 2) {
         if (TREE_TILES == 1 && half == 1) __syncthreads();
         node.write(own[half], image[half], limb, half, tiles + half % TREE_TILES * N, unfinished);
       }
@@ -172,12 +169,11 @@ DEVICE void op_inverse(const TreeArgs& args) {
   const int limb = blockIdx.x % LIMBS;
   const auto source = Node(args, args.first + blockIdx.y).source(blockIdx.x / LIMBS);
   typename decltype(source)::Raw raw;
-  Values x;
-  Values inner;
+  Values x, inner;
   source.fetch(raw, limb);
   load(inner, args.tables->inverse[limb].inner);
   source.decode(x, raw, PRIMES[limb].q);
-  inverse_ntt(x, limb, inner, args.tables, dynamic_shared(), [] {});
+  inverse_ntt(x, limb, inner, args.tables, dynamic_shared(), Nothing());
   store(x, args.coefficients + (u64)(blockIdx.y * gridDim.x + blockIdx.x) * N);
 }
 
@@ -186,7 +182,7 @@ template <class Node>
 DEVICE void op_digits(const TreeArgs& args) {
   const u64 poly = blockIdx.y * Node::POLYS + blockIdx.x;
   Values y[LIMBS];
-  UNROLL for (int limb = 0; limb < LIMBS; limb++) load(y[limb], args.coefficients + poly * POLY + limb * N);
+  UNROLL (limb, LIMBS) load(y[limb], args.coefficients + poly * POLY + limb * N);
   extract_digits<Node>(y, args.digits + poly * Node::gadget().digits * N);
 }
 
@@ -196,7 +192,7 @@ DEVICE void op_forward(const TreeArgs& args) {
   const int limb = blockIdx.x % LIMBS;
   Values x[1];
   load(x[0], args.digits + at / LIMBS * N);
-  UNROLL for (int i = 0; i < 16; i++) x[0][i] += BIAS * PRIMES[limb].q;
+  UNROLL (i, 16) x[0][i] += BIAS * PRIMES[limb].q;
   forward_ntt<1>(x, limb, args.tables, dynamic_shared());
   store(x[0], args.transformed + at * N);
 }
@@ -210,7 +206,7 @@ DEVICE void op_accumulate(const TreeArgs& args) {
   const u32* digits = args.transformed + (u64)blockIdx.y * COUNT * POLY + limb * N;
   Values image, own;
   load(own, node.own + half * POLY + limb * N);
-  UNROLL for (int v = 0; v < 4; v++) {
+  UNROLL (v, 4) {
     const u32* rows = node.rows + half * POLY + limb * N;
     const auto row = [&](int j) { return load_stream(share(rows + j * CIPHERTEXT, v)); };
     const auto digit = [&](int j) { return load_stream(share(digits + j * POLY, v)); };
@@ -220,9 +216,9 @@ DEVICE void op_accumulate(const TreeArgs& args) {
 }
 
 // Defines one kind of node's kernels: name_stage, name_inverse and so on.
-#define TREE_KERNELS(name, Node)                                                                 \
+#define TREE_KERNELS(name, Node)                                                                   \
   KERNEL void __launch_bounds__(THREADS, TREE_BLOCKS) name##_stage(TreeArgs a) { stage<Node>(a); } \
-  KERNEL void __launch_bounds__(THREADS) name##_inverse(TreeArgs a) { op_inverse<Node>(a); }     \
-  KERNEL void __launch_bounds__(THREADS) name##_digits(TreeArgs a) { op_digits<Node>(a); }       \
-  KERNEL void __launch_bounds__(THREADS) name##_forward(TreeArgs a) { op_forward(a); }           \
+  KERNEL void __launch_bounds__(THREADS) name##_inverse(TreeArgs a) { op_inverse<Node>(a); }       \
+  KERNEL void __launch_bounds__(THREADS) name##_digits(TreeArgs a) { op_digits<Node>(a); }         \
+  KERNEL void __launch_bounds__(THREADS) name##_forward(TreeArgs a) { op_forward(a); }             \
   KERNEL void __launch_bounds__(THREADS) name##_accumulate(TreeArgs a) { op_accumulate<Node>(a); }

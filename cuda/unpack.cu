@@ -12,18 +12,19 @@ DEVICE void quarter_round(u32 (&x)[16], int a, int b, int c, int d) {
 // One slot of a mask, times 2^(32 words): block `slot` of a ChaCha20 stream, in four quarters.
 DEVICE void write_mask(u32* poly, int slot, const u32* seed, uint2 stream, int words) {
   u32 start[16] = {0x61707865, 0x3320646e, 0x79622d32, 0x6b206574}, x[16];
-  UNROLL for (int i = 0; i < 8; i++) start[4 + i] = seed[i];
+  UNROLL (i, 8) start[4 + i] = seed[i];
   start[12] = slot, start[14] = stream.x, start[15] = stream.y;
-  UNROLL for (int i = 0; i < 16; i++) x[i] = start[i];
-  ROLLED for (int round = 0; round < 10; round++) {
-    UNROLL for (int i = 0; i < 4; i++) quarter_round(x, i, 4 + i, 8 + i, 12 + i);
-    UNROLL for (int i = 0; i < 4; i++) {
+  UNROLL (i, 16) x[i] = start[i];
+#pragma unroll 1
+  for (int round = 0; round < 10; round++) {
+    UNROLL (i, 4) quarter_round(x, i, 4 + i, 8 + i, 12 + i);
+    UNROLL (i, 4) {
       quarter_round(x, i, 4 + (i + 1) % 4, 8 + (i + 2) % 4, 12 + (i + 3) % 4);
     }
   }
-  UNROLL for (int limb = 0; limb < LIMBS; limb++) {
+  UNROLL (limb, LIMBS) {
     u32 sum = 0;
-    UNROLL for (int w = 0; w < 4; w++) {
+    UNROLL (w, 4) {
       sum += shift_words(x[4 * limb + w] + start[4 * limb + w], w, PRIMES[limb]);
     }
     poly[limb * N + slot_address(slot)] = shift_words(sum, words, PRIMES[limb]);
@@ -33,7 +34,7 @@ DEVICE void write_mask(u32* poly, int slot, const u32* seed, uint2 stream, int w
 // Transforms coefficients within q of the bias, and stores the slots in [0, q).
 DEVICE void transform_and_store(Values (&x)[1], int limb, const Tables* tables, u32* poly) {
   forward_ntt<1>(x, limb, tables, dynamic_shared());
-  UNROLL for (int i = 0; i < 16; i++) x[0][i] = shift_words(x[0][i], 0, PRIMES[limb]);
+  UNROLL (i, 16) x[0][i] = shift_words(x[0][i], 0, PRIMES[limb]);
   store(x[0], poly + limb * N);
 }
 
@@ -46,8 +47,9 @@ struct KeyArgs {
 KERNEL void __launch_bounds__(THREADS) unpack_key(KeyArgs args) {
   const int slot = blockIdx.x * THREADS + threadIdx.x, row = blockIdx.y;
   u32* a = args.rows + row * CIPHERTEXT;
-  write_mask(a, slot, args.message, make_uint2(row / EXPAND.digits << 8 | row % EXPAND.digits, 2), 1);
-  UNROLL for (int limb = 0; limb < LIMBS; limb++) {
+  write_mask(a, slot, args.message, make_uint2(row / EXPAND.digits << 8 | row % EXPAND.digits, 2),
+             1);
+  UNROLL (limb, LIMBS) {
     const u32 b = field(args.message + 8, row * POLY + limb * N + slot, RESIDUE_BITS);
     a[POLY + limb * N + slot_address(slot)] = shift_words(b, 1, PRIMES[limb]);
   }
@@ -70,10 +72,11 @@ KERNEL void __launch_bounds__(THREADS) unpack_query(QueryArgs args) {
   }
   const int limb = blockIdx.x;
   Values x[1];
-  UNROLL for (int i = 0; i < 16; i++) {
+  UNROLL (i, 16) {
     const int at = limb * N + 256 * i + home();
     const bool sent = at % (1 << args.traces) == 0;
-    x[0][i] = BIAS * PRIMES[limb].q + (sent ? field(input + INPUT_BODY, at >> args.traces, RESIDUE_BITS) : 0);
+    x[0][i] = BIAS * PRIMES[limb].q +
+              (sent ? field(input + INPUT_BODY, at >> args.traces, RESIDUE_BITS) : 0);
   }
   transform_and_store(x, limb, args.tables, a + POLY);
 }
@@ -90,7 +93,7 @@ KERNEL void __launch_bounds__(THREADS) load_plaintext(PlaintextArgs args) {
   const int limb = blockIdx.y;
   const Prime& prime = PRIMES[limb];
   Values x[1];
-  UNROLL for (int i = 0; i < 16; i++) {
+  UNROLL (i, 16) {
     // A field in two's complement, of magnitude below 3q.
     const u32 sign = 1 << (PLAIN_BITS - 1), bits = field(words, 256 * i + home(), PLAIN_BITS);
     x[0][i] = canonical<6>((bits ^ sign) - sign + 3 * prime.q, prime.q) + BIAS * prime.q;

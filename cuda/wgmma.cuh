@@ -28,13 +28,15 @@ DEVICE void wait_for_wgmmas() { asm volatile("wgmma.wait_group.sync.aligned 0;" 
 
 // A store with no branch around it, so that the sums before it can be interleaved.
 DEVICE void store_if(bool condition, uint2* global, uint2 x) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.u32 [%1], {%2, %3}; }"
-               ::"r"((u32)condition), "l"(global), "r"(x.x), "r"(x.y) : "memory");
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.u32 [%1], {%2, %3}; }" ::"r"(
+                   (u32)condition),
+               "l"(global), "r"(x.x), "r"(x.y)
+               : "memory");
 }
 
 // Keeps the compiler from reading a sum before the wait.
 DEVICE void settle(u32 (&c)[32]) {
-  UNROLL for (int i = 0; i < 32; i++) asm volatile("" : "+r"(c[i])::"memory");
+  UNROLL (i, 32) asm volatile("" : "+r"(c[i])::"memory");
 }
 
 // Makes this thread's stores to shared memory visible to the tensor cores.

@@ -54,5 +54,5 @@ pub use {
     protocol::driver::Answers,
     protocol::plan::{MAX_BATCH, RowSelKernel, TreeKernels},
     protocol::profile::Profile,
-    server::{Options, PlanReport, Server, TreeLevel},
+    server::{Options, PlanReport, Server, TreeLevel, Tuning, tune},
 };

@@ -61,6 +61,10 @@ pub struct Phases {
 }
 
 impl Phases {
+    pub(crate) fn total(&self) -> Duration {
+        self.expand + self.row_select + self.fold + self.finish
+    }
+
     pub(crate) fn from_array([expand, row_select, fold, finish]: [Duration; 4]) -> Self {
         Self { expand, row_select, fold, finish }
     }

@@ -11,8 +11,6 @@ pub const MAX_BATCH: usize = 128;
 pub const POLY_BYTES: u64 = (LIMBS * N * size_of::<u32>()) as u64;
 /// Bytes of one ciphertext on a device.
 pub const CIPHERTEXT_BYTES: u64 = 2 * POLY_BYTES;
-/// Operation-level kernels take a larger working set in pieces of this size.
-const LARGEST_WORKING_SET: u64 = 512 << 20;
 
 /// How a level of ExpandQuery or ColTor is cut into kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +97,9 @@ impl Plan {
 
     /// Digit polynomials that operation-level kernels need room for, at any batch size. A level
     /// with more runs in pieces. Unless stage-level kernels are forced, any one node fits.
+    #[cfg(any(feature = "cuda", feature = "wgpu"))]
     pub fn op_digit_polys(&self) -> usize {
+        const LARGEST_WORKING_SET: u64 = 512 << 20;
         let limit = match self.kernels {
             Some(TreeKernels::Stage) => return 0,
             Some(TreeKernels::Op) => LARGEST_WORKING_SET,

@@ -55,11 +55,12 @@ impl Profile {
             multiprocessors,
             shared_bytes,
             threshold_bytes,
-            tree_blocks: if shared_bytes >= 160 << 10 { 2 } else { 1 },
+            // Two blocks need room for their digits, and for keys on their way in.
+            tree_blocks: if shared_bytes >= 200 << 10 { 2 } else { 1 },
             float_quotients: false,
             tile_polys: 64,
             warpgroups: false,
-            slice_points: 2048,
+            slice_points: 512,
             graphs: true,
             batch: 32,
         }

@@ -2,8 +2,10 @@
 
 mod report;
 mod saved;
+mod tune;
 
 pub use report::{PlanReport, TreeLevel};
+pub use tune::{Tuning, tune};
 
 use crate::backend::{self, BackendKind, DeviceInfo, Selection};
 use crate::protocol::backend::{Ceilings, Device};

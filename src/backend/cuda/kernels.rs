@@ -97,7 +97,7 @@ impl Variant {
                 float_quotients: profile.float_quotients,
                 blocks,
                 planes,
-                tiles: tiles.min(std::env::var("TILES").map_or(9, |x| x.parse().unwrap())),
+                tiles,
             })
         };
         (1..=most_blocks).rev().find_map(fit).ok_or_else(|| {

@@ -1,27 +1,18 @@
 //! Each step as kernel launches. The argument structs mirror those in `cuda/`.
 
 use super::kernels::{Kernels, LIMB_BYTES};
-use super::memory::{self, Memory, POINTS, POLY_TILE, SLICE_STREAMS, TABLE_STEP_BYTES};
+use super::memory::{self, Memory, STREAMS};
 use crate::Result;
 use crate::math::{LIMBS, N};
 use crate::protocol::backend::{Step, input};
-use crate::protocol::plan::{CIPHERTEXT_BYTES, POLY_BYTES, Plan, RowSelKernel, TreeKernels};
-use crate::protocol::profile::Profile;
-use crate::protocol::shape::{LANE_TILE, ROW_TILE, Shape};
+use crate::protocol::plan::{CIPHERTEXT_BYTES, Plan, TreeKernels};
+use crate::protocol::wire;
 use bytemuck::Pod;
 use cudarc::driver::{CudaEvent, CudaStream, result};
 use std::ops::Range;
 use std::sync::Arc;
 
 pub const THREADS: usize = 256;
-/// Points in a block of the transpositions.
-const TRANSPOSED_POINTS: usize = 32;
-
-/// The padded tile of a transposition that moves this many rows or lanes.
-const fn transposing_bytes(count: usize) -> usize {
-    TRANSPOSED_POINTS * (count * POLY_TILE + 1) * size_of::<u32>()
-}
-
 /// A kernel's one argument: a struct of pointers, then 32-bit numbers.
 #[derive(Clone, Copy)]
 pub struct Args<const POINTERS: usize, const NUMBERS: usize> {
@@ -37,52 +28,13 @@ impl<const POINTERS: usize, const NUMBERS: usize> Args<POINTERS, NUMBERS> {
     }
 }
 
-/// How the GEMM's blocks divide a batch's polynomial tiles.
-#[derive(Debug, PartialEq)]
-pub struct Tiling {
-    pub blocks: usize,
-    /// Teams of warps in a block.
-    pub teams: usize,
-    /// Tiles for each team: the registers hold the sums of at most four.
-    pub tiles: usize,
-    pub shared_bytes: usize,
-    /// Whether the tiles suit the warpgroup kernels, which take them two at a time.
-    pub warpgroups: bool,
-}
-
-impl Tiling {
-    pub fn new(shape: &Shape, batch: usize, profile: &Profile, hopper: bool) -> Self {
-        let tile_bytes = shape.padded().0 * POLY_TILE * size_of::<u32>();
-        let room = (profile.tile_polys / POLY_TILE).min(profile.shared_bytes / tile_bytes);
-        let all = (2 * batch).div_ceil(POLY_TILE);
-        let warpgroups = hopper && room.min(all) > 1;
-        let unit = if warpgroups { 2 } else { 1 };
-        let choices = [1, 2]
-            .into_iter()
-            .flat_map(|teams| (unit..=4).step_by(unit).map(move |tiles| (teams, tiles)));
-        // The fewest passes over the table, then the least padding, then the largest warp tile.
-        let best = choices
-            .filter(|(teams, tiles)| teams * tiles <= room)
-            .min_by_key(|(teams, tiles)| (all.div_ceil(teams * tiles), teams * tiles, *teams));
-        let (teams, tiles) =
-            best.expect("the stage-level kernels need more shared memory than one tile");
-        Self {
-            blocks: all.div_ceil(teams * tiles),
-            teams,
-            tiles,
-            shared_bytes: teams * tiles * tile_bytes,
-            warpgroups,
-        }
-    }
-}
-
 /// Queues work on a device.
 pub struct Launcher {
     pub plan: Plan,
     pub kernels: Arc<Kernels>,
     pub memory: Memory,
-    /// The first runs all the steps. The others take turns with it at RowSel's slices.
-    pub streams: [Arc<CudaStream>; SLICE_STREAMS],
+    /// Each phase starts and ends on the first.
+    pub streams: [Arc<CudaStream>; STREAMS],
     /// Joins and parts the streams.
     pub junction: CudaEvent,
 }
@@ -134,95 +86,109 @@ impl Launcher {
         self.launch(0, "unpack_key", [N / THREADS, self.plan.shape.preset.key_rows(), 1], 0, args)
     }
 
-    /// Loads the lanes of one tile.
-    pub fn load_plaintexts(&self, lanes: Range<usize>, plaintexts: &[u8]) -> Result<()> {
-        let (shape, at) = (&self.plan.shape, &self.memory.at);
-        let packed = at.scratch + memory::loading_bytes(shape).0;
-        self.upload(packed, plaintexts)?;
-        let transform = |polys| {
-            let args = Args { pointers: [polys, packed, at.tables], numbers: [] };
-            self.launch(0, "load_plaintext", [lanes.len() * shape.rows, LIMBS, 1], LIMB_BYTES, args)
-        };
-        if self.plan.rowsel == RowSelKernel::PMajor {
-            return transform(at.table + (lanes.start * shape.rows) as u64 * POLY_BYTES);
-        }
-        transform(at.scratch)?;
-        let steps = shape.rows.div_ceil(ROW_TILE);
-        let tile = at.table + (lanes.start / LANE_TILE * steps) as u64 * TABLE_STEP_BYTES;
-        let args = self.gemm_args([tile, 0, 0, 0, at.scratch], lanes.len(), 0, 0, 0);
-        let name = format!("transpose_table_{}", self.plan.rowsel);
-        self.launch(0, &name, [POINTS / TRANSPOSED_POINTS, steps, 2], 0, args)
+    /// Makes the other stream wait for all that `stream` has queued.
+    fn hand_over(&self, stream: usize) -> Result<()> {
+        self.junction.record(&self.streams[stream])?;
+        Ok(self.streams[1 - stream].wait(&self.junction)?)
     }
 
-    /// Queues one step of a batch whose input and replies use the buffers of this `turn`.
-    pub fn step(&self, step: Step, batch: usize, turn: usize) -> Result<()> {
+    /// Queues the steps of one phase, for a batch that uses the buffers of this `turn`.
+    ///
+    /// Each stream takes half of the queries through the trees. One half's blocks then fill the
+    /// multiprocessors that the other leaves idle at the end of each level.
+    pub fn phase(&self, steps: &[Step], batch: usize, turn: usize) -> Result<()> {
+        self.hand_over(0)?;
+        for &step in steps {
+            if step == Step::RowSelect {
+                self.row_select(batch)?;
+                continue;
+            }
+            let halves = [0..batch.div_ceil(2), batch.div_ceil(2)..batch];
+            for (stream, queries) in
+                halves.into_iter().enumerate().filter(|(_, half)| !half.is_empty())
+            {
+                self.step(step, &Share { stream, queries, turn })?;
+            }
+        }
+        self.hand_over(1)
+    }
+
+    fn step(&self, step: Step, share: &Share) -> Result<()> {
         let (shape, at) = (&self.plan.shape, &self.memory.at);
-        let tree = |name, kernels, polys, digits, [index, nodes, stride]: [usize; 3]| {
-            self.tree(name, kernels, (polys, digits), batch * nodes, turn, [index, nodes, stride])
-        };
+        let (stream, count) = (share.stream, share.queries.len());
+        let skip =
+            |base: u64, bytes_for_each: u64| base + share.queries.start as u64 * bytes_for_each;
         match step {
             Step::UnpackQuery => {
-                let pointers = [at.slots, at.input[turn], at.tables];
+                let slots = skip(at.slots, shape.slots() as u64 * CIPHERTEXT_BYTES);
+                let pointers =
+                    [slots, skip(at.input[share.turn], 4 * input::stride(shape) as u64), at.tables];
                 let args = Args {
                     pointers,
                     numbers: [shape.slots(), input::stride(shape), shape.traces()],
                 };
-                self.launch(0, "unpack_query", [LIMBS + N / THREADS, batch, 1], LIMB_BYTES, args)
+                self.launch(
+                    stream,
+                    "unpack_query",
+                    [LIMBS + N / THREADS, count, 1],
+                    LIMB_BYTES,
+                    args,
+                )
             }
-            Step::ExpandLevel(level, kernels) => tree(
+            Step::ExpandLevel(level, kernels) => self.tree(
                 "expand_level",
                 kernels,
                 1,
-                self.plan.expand_digits(),
+                share,
                 [level.index, level.nodes, level.stride],
             ),
-            Step::CompleteSelectors(kernels) => tree(
-                "complete_selectors",
-                kernels,
-                1,
-                self.plan.expand_digits(),
-                [0, shape.bit_slots(), 0],
-            ),
-            Step::RowSelect if self.plan.rowsel == RowSelKernel::PMajor => self.p_major(batch),
-            Step::RowSelect => self.gemm(batch),
-            Step::FoldRound(round, kernels) => {
-                let numbers = [round.index, shape.planes * round.pairs, round.stride];
-                tree("fold_round", kernels, 2, self.plan.fold_digits(), numbers)
+            Step::CompleteSelectors(kernels) => {
+                self.tree("complete_selectors", kernels, 1, share, [0, shape.bit_slots(), 0])
             }
+            Step::RowSelect => unreachable!("RowSel takes the whole batch"),
+            Step::FoldRound(round, kernels) => self.tree(
+                "fold_round",
+                kernels,
+                2,
+                share,
+                [round.index, shape.planes * round.pairs, round.stride],
+            ),
             Step::Finish => {
-                let args = Args {
-                    pointers: [at.replies[turn], at.lanes, at.tables],
-                    numbers: [shape.columns],
-                };
-                self.launch(0, "finish", [batch * shape.planes, 2, 1], 3 * LIMB_BYTES, args)
+                let replies = skip(at.replies[share.turn], wire::Reply::body_bytes(shape) as u64);
+                let lanes = skip(at.lanes, shape.lanes() as u64 * CIPHERTEXT_BYTES);
+                let args = Args { pointers: [replies, lanes, at.tables], numbers: [shape.columns] };
+                self.launch(stream, "finish", [count * shape.planes, 2, 1], 3 * LIMB_BYTES, args)
             }
         }
     }
 
-    /// One level of `total` nodes, each of which cuts `polys` polynomials into `digits` digits.
+    /// One level of key switches, which cut one polynomial into digits, or of external products,
+    /// which cut two.
     fn tree(
         &self,
         name: &str,
         kernels: TreeKernels,
-        (polys, digits): (usize, usize),
-        total: usize,
-        turn: usize,
+        polys: usize,
+        share: &Share,
         [index, nodes, stride]: [usize; 3],
     ) -> Result<()> {
-        let (shape, at) = (&self.plan.shape, &self.memory.at);
-        let room = self.plan.op_digit_polys();
-        let [transformed_bytes, digit_bytes, _] = memory::op_bytes(room);
-        let (transformed, planes) = (at.scratch, at.scratch + transformed_bytes);
+        let (plan, shape, at) = (&self.plan, &self.plan.shape, &self.memory.at);
+        let all = share.queries.start * nodes..share.queries.end * nodes;
+        let op_bytes = memory::op_bytes(plan);
+        let transformed = at.scratch + share.stream as u64 * op_bytes.iter().sum::<u64>();
+        let (digits, coefficients) =
+            (transformed + op_bytes[0], transformed + op_bytes[0] + op_bytes[1]);
+        // `TreeArgs` of `cuda/tree.cuh`.
         let args = |first| Args {
             pointers: [
                 at.slots,
                 at.selectors,
                 at.lanes,
                 at.keys,
-                at.input[turn],
+                at.input[share.turn],
                 at.tables,
-                planes + digit_bytes,
-                planes,
+                coefficients,
+                digits,
                 transformed,
             ],
             numbers: [
@@ -235,31 +201,35 @@ impl Launcher {
                 nodes,
                 stride,
                 first,
-                self.plan.profile.multiprocessors * self.kernels.variant.blocks,
+                plan.profile.multiprocessors,
             ],
         };
         if kernels == TreeKernels::Stage {
+            let (name, shared_bytes) =
+                (format!("{name}_stage"), self.kernels.variant.stage_bytes());
             return self.launch(
-                0,
-                &format!("{name}_stage"),
-                [total, 1, 1],
-                self.kernels.variant.stage_bytes(),
-                args(0),
+                share.stream,
+                &name,
+                [all.len(), 1, 1],
+                shared_bytes,
+                args(all.start),
             );
         }
+        let digit_count = if polys == 1 { plan.expand_digits() } else { plan.fold_digits() };
         let operations = [
             ("inverse", polys * LIMBS, LIMB_BYTES),
             ("digits", polys, 0),
-            ("forward", digits * LIMBS, LIMB_BYTES),
+            ("forward", digit_count * LIMBS, LIMB_BYTES),
             ("accumulate", 2 * LIMBS, LIMB_BYTES),
         ];
-        for first in (0..total).step_by(room / digits) {
-            let count = (room / digits).min(total - first);
+        let piece = memory::op_room(plan) / digit_count;
+        for first in all.clone().step_by(piece) {
             for (operation, blocks, shared_bytes) in operations {
+                let grid = [blocks, piece.min(all.end - first), 1];
                 self.launch(
-                    0,
+                    share.stream,
                     &format!("{name}_{operation}"),
-                    [blocks, count, 1],
+                    grid,
                     shared_bytes,
                     args(first),
                 )?;
@@ -267,85 +237,11 @@ impl Launcher {
         }
         Ok(())
     }
+}
 
-    /// `GemmArgs` of `cuda/fragments.cuh`.
-    fn gemm_args(
-        &self,
-        pointers: [u64; 5],
-        lanes: usize,
-        batch: usize,
-        first_point: usize,
-        teams: usize,
-    ) -> Args<5, 10> {
-        let shape = &self.plan.shape;
-        let (steps, lane_tiles) =
-            (shape.rows.div_ceil(ROW_TILE), shape.lanes().div_ceil(LANE_TILE));
-        let poly_tiles = (2 * batch).div_ceil(POLY_TILE);
-        let numbers = [
-            shape.slots(),
-            shape.rows,
-            lanes,
-            batch,
-            steps,
-            lane_tiles,
-            poly_tiles,
-            first_point,
-            teams,
-            self.plan.profile.multiprocessors,
-        ];
-        Args { pointers, numbers }
-    }
-
-    fn p_major(&self, batch: usize) -> Result<()> {
-        let (lanes, at) = (self.plan.shape.lanes(), &self.memory.at);
-        // A thread has four points of one query, or one point of four.
-        let (queries, points) = if batch <= 2 { (1, 4) } else { (4, 1) };
-        let grid = [batch.div_ceil(queries) * lanes.div_ceil(32), POINTS / 32 / points, 1];
-        let args = self.gemm_args([at.table, 0, 0, at.slots, at.lanes], lanes, batch, 0, 0);
-        self.launch(0, &format!("row_select_p_major_{queries}"), grid, 0, args)
-    }
-
-    /// Slices of points take turns on the streams, so one's transpositions overlap another's GEMM.
-    fn gemm(&self, batch: usize) -> Result<()> {
-        let (shape, profile, at) = (&self.plan.shape, &self.plan.profile, &self.memory.at);
-        let hopper =
-            self.kernels.hopper && profile.warpgroups && self.plan.rowsel == RowSelKernel::Tensor;
-        let (tiling, points) = (Tiling::new(shape, batch, profile, hopper), profile.slice_points);
-        let (query_bytes, product_bytes) = memory::slice_bytes(shape, batch, points);
-        let name = match tiling.warpgroups {
-            true => format!("row_select_hopper_{}", tiling.tiles),
-            false => format!("row_select_{}_{}", self.plan.rowsel, tiling.tiles),
-        };
-        let transposing =
-            |tiles| [points / TRANSPOSED_POINTS, tiles, (2 * batch).div_ceil(POLY_TILE)];
-
-        self.join(0, 1..SLICE_STREAMS)?;
-        for (first_point, stream) in (0..POINTS).step_by(points).zip((0..SLICE_STREAMS).cycle()) {
-            let queries = at.scratch + stream as u64 * (query_bytes + product_bytes);
-            let pointers = [at.table, queries, queries + query_bytes, at.slots, at.lanes];
-            let args = self.gemm_args(pointers, shape.lanes(), batch, first_point, tiling.teams);
-            self.launch(
-                stream,
-                &format!("transpose_queries_{}", self.plan.rowsel),
-                transposing(shape.rows.div_ceil(ROW_TILE)),
-                transposing_bytes(ROW_TILE),
-                args,
-            )?;
-            self.launch(stream, &name, [tiling.blocks, points, 1], tiling.shared_bytes, args)?;
-            self.launch(
-                stream,
-                "transpose_products",
-                transposing(shape.lanes().div_ceil(LANE_TILE)),
-                transposing_bytes(LANE_TILE),
-                args,
-            )?;
-        }
-        (1..SLICE_STREAMS).try_for_each(|stream| self.join(stream, 0..1))
-    }
-
-    /// Makes the `waiting` streams wait for all that `stream` has queued.
-    fn join(&self, stream: usize, waiting: Range<usize>) -> Result<()> {
-        self.junction.record(&self.streams[stream])?;
-        Ok(self.streams[waiting].iter().try_for_each(|stream| stream.wait(&self.junction))?)
-    }
+/// The queries that one stream works on.
+struct Share {
+    stream: usize,
+    queries: Range<usize>,
+    turn: usize,
 }

@@ -15,8 +15,8 @@ use std::sync::Arc;
 pub const POINTS: usize = LIMBS * N;
 /// Query polynomials in a tile of the GEMM.
 pub const POLY_TILE: usize = 8;
-/// Slices of points take turns on this many streams.
-pub const SLICE_STREAMS: usize = 2;
+/// Streams that share a batch: its queries in the trees, and its slices of points in RowSel.
+pub const STREAMS: usize = 2;
 /// One step of one lane tile at one point.
 pub const TABLE_STEP_BYTES: u64 = (LANE_TILE * ROW_TILE * size_of::<u32>()) as u64;
 /// The GEMMs load this far past the end of the table.
@@ -32,10 +32,15 @@ pub fn slice_bytes(shape: &Shape, batch: usize, points: usize) -> (u64, u64) {
     (bytes(rows), bytes(lanes))
 }
 
-/// Bytes of the operation-level kernels' transformed digits, digits and coefficients. Every
-/// gadget has at least two digits.
-pub fn op_bytes(digit_polys: usize) -> [u64; 3] {
-    [1, LIMBS as u64, 2].map(|divisor| digit_polys as u64 * POLY_BYTES / divisor)
+/// Digit polynomials that each stream's operation-level kernels have room for.
+pub fn op_room(plan: &Plan) -> usize {
+    plan.op_digit_polys().div_ceil(STREAMS).max(plan.expand_digits()).max(plan.fold_digits())
+}
+
+/// Bytes of one stream's transformed digits, digits and coefficients. Every gadget has at least
+/// two digits.
+pub fn op_bytes(plan: &Plan) -> [u64; 3] {
+    [1, LIMBS as u64, 2].map(|divisor| op_room(plan) as u64 * POLY_BYTES / divisor)
 }
 
 /// Bytes of one lane tile's polynomials, and of its packed plaintexts with a spare word.
@@ -70,7 +75,7 @@ impl Sizes {
             (RowSelKernel::PMajor, _) => ((shape.rows * shape.lanes()) as u64 * POLY_BYTES, 0),
             (_, (rows, lanes)) => {
                 let (queries, products) = slice_bytes(shape, batch, plan.profile.slice_points);
-                let streams = SLICE_STREAMS.min(POINTS / plan.profile.slice_points) as u64;
+                let streams = STREAMS.min(POINTS / plan.profile.slice_points) as u64;
                 (
                     (rows * lanes) as u64 * POLY_BYTES + SPARE_STEPS * TABLE_STEP_BYTES,
                     streams * (queries + products),
@@ -88,7 +93,7 @@ impl Sizes {
             lanes: ciphertexts(batch * shape.lanes()),
             scratch: slices
                 .max(polys + plaintexts)
-                .max(op_bytes(plan.op_digit_polys()).iter().sum()),
+                .max(STREAMS as u64 * op_bytes(plan).iter().sum::<u64>()),
             tables: TABLES_BYTES as u64,
             input: [(batch * input::stride(shape) * size_of::<u32>()) as u64; IN_FLIGHT],
             replies: [(batch * wire::Reply::body_bytes(shape)) as u64; IN_FLIGHT],

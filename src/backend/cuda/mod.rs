@@ -6,6 +6,7 @@ mod kernels;
 mod launch;
 mod memory;
 mod nvrtc;
+mod row_select;
 mod runtime;
 #[cfg(test)]
 mod tests;

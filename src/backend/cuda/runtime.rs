@@ -130,8 +130,9 @@ impl Cuda {
         for (phase, mark) in self.turns[turn].marks.iter().enumerate() {
             // SAFETY: the event and the stream are live, and share a context.
             unsafe { sys::cuEventRecordWithFlags(mark.cu_event(), stream, flags) }.result()?;
-            for &step in steps.iter().filter(|step| step.phase() == phase) {
-                self.launcher.step(step, batch, turn)?;
+            let mut phases = steps.chunk_by(|a, b| a.phase() == b.phase());
+            if let Some(steps) = phases.find(|steps| steps[0].phase() == phase) {
+                self.launcher.phase(steps, batch, turn)?;
             }
         }
         Ok(())

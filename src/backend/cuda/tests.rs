@@ -2,8 +2,9 @@
 
 use super::constants::power_of_two;
 use super::kernels::{Compiler, Variant, kernel_names};
-use super::launch::{Launcher, Tiling};
+use super::launch::Launcher;
 use super::nvrtc::Nvrtc;
+use super::row_select::Tiling;
 use crate::Preset;
 use crate::backend::suite::{self, Case};
 use crate::math::{LIMBS, N, PRIMES, Poly};
@@ -50,12 +51,13 @@ fn reported(report: &str, label: &str) -> usize {
 }
 
 #[test]
-fn every_kernel_compiles_for_every_card_without_spills() {
+fn every_kernel_compiles_for_every_card_and_fits_it() {
     let nvrtc = Arc::new(Nvrtc::load(13).expect("scripts/test installs NVRTC"));
     for (card, architecture) in CARDS {
         for preset in Preset::ALL {
             let profile = Profile::built_in(card).unwrap();
             let variant = Variant::new(preset, &profile).unwrap();
+            assert!(card == "h100" || variant.blocks == 1, "only the H100 may spill");
             assert!(variant.stage_bytes() <= profile.shared_bytes);
             let (compiler, files) =
                 (Compiler { nvrtc: nvrtc.clone(), architecture }, variant.files().unwrap());
@@ -74,7 +76,10 @@ fn every_kernel_compiles_for_every_card_without_spills() {
                             .unwrap();
                         let local = reported(report, "bytes stack frame")
                             + reported(report, "bytes spill stores");
-                        assert_eq!(local, 0, "{preset} on {card}: {report}");
+                        // Two blocks with a few spilled words beat one block with none.
+                        let allowed =
+                            if variant.blocks == 2 && name.ends_with("_stage") { 256 } else { 0 };
+                        assert!(local <= allowed, "{preset} on {card}: {report}");
                     }
                 },
             );

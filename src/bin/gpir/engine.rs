@@ -30,7 +30,7 @@ pub struct Engine {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum BackendFlag {
+pub enum BackendFlag {
     Auto,
     Cuda,
     Wgpu,
@@ -59,15 +59,21 @@ enum RowSelFlag {
     PMajor,
 }
 
+impl BackendFlag {
+    pub fn kind(self) -> Option<BackendKind> {
+        match self {
+            Self::Auto => None,
+            Self::Cuda => Some(BackendKind::Cuda),
+            Self::Wgpu => Some(BackendKind::Wgpu),
+            Self::Cpu => Some(BackendKind::Cpu),
+        }
+    }
+}
+
 impl Engine {
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
-        options.backend = match self.backend {
-            BackendFlag::Auto => None,
-            BackendFlag::Cuda => Some(BackendKind::Cuda),
-            BackendFlag::Wgpu => Some(BackendKind::Wgpu),
-            BackendFlag::Cpu => Some(BackendKind::Cpu),
-        };
+        options.backend = self.backend.kind();
         options.preset = match self.preset {
             PresetFlag::Auto => None,
             PresetFlag::Paper => Some(Preset::Paper),

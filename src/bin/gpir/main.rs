@@ -9,6 +9,7 @@ mod get;
 mod info;
 mod output;
 mod parse;
+mod tune;
 
 use clap::Parser;
 use std::process::ExitCode;
@@ -29,6 +30,8 @@ enum Command {
     Get(get::Args),
     /// Measure the server, and check every reply
     Bench(bench::Args),
+    /// Measure the best settings for this GPU, and save them for later runs
+    Tune(tune::Args),
 }
 
 fn main() -> ExitCode {
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         Command::Info(args) => info::run(&args),
         Command::Get(args) => get::run(&args),
         Command::Bench(args) => bench::run(&args),
+        Command::Tune(args) => tune::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -5,6 +5,7 @@ mod bench;
 mod build;
 mod get;
 mod info;
+mod tune;
 
 use serde_json::Value;
 use std::fs;

@@ -48,6 +48,7 @@ fn steps(full: &Run, plan: &PlanReport) -> Vec<(&'static str, Run)> {
     run.options.rowsel = Some(RowSelKernel::PMajor);
     run.options.profile = Some(plan.profile.clone());
     profile(&mut run).graphs = false;
+    profile(&mut run).warpgroups = false;
     profile(&mut run).float_quotients = false;
 
     let cuda = plan.device.backend == BackendKind::Cuda;
@@ -63,6 +64,9 @@ fn steps(full: &Run, plan: &PlanReport) -> Vec<(&'static str, Run)> {
     add("+ hybrid kernels", true, &|run| run.options.kernels = None);
     add("+ transposed RowSel", true, &|run| run.options.rowsel = Some(RowSelKernel::Transposed));
     add("+ tensor cores", cuda, &|run| run.options.rowsel = Some(RowSelKernel::Tensor));
+    add("+ warpgroup instructions", cuda && plan.profile.warpgroups, &|run| {
+        profile(run).warpgroups = true
+    });
     add("+ CUDA graph", cuda, &|run| profile(run).graphs = true);
     add("+ overlapped copies", true, &|run| run.overlap = true);
     let float_quotients = cuda && plan.profile.float_quotients;
@@ -121,14 +125,21 @@ mod tests {
             let (options, profile) = (&run.options, run.options.profile.as_ref().unwrap());
             let tensor = options.rowsel == Some(RowSelKernel::Tensor);
             let compact = options.preset == Some(Preset::Compact);
-            let on = [tensor, profile.graphs, run.overlap, profile.float_quotients, compact];
+            let on = [
+                tensor,
+                profile.warpgroups,
+                profile.graphs,
+                run.overlap,
+                profile.float_quotients,
+                compact,
+            ];
             (on.into_iter().filter(|&on| on).count(), run.batches)
         };
         let found: Vec<_> = steps(&full, &plan).iter().map(techniques_on).collect();
         assert_eq!(found[..5], [(0, SLOW_BATCHES); 5]);
-        assert_eq!(found[5..], [1, 2, 3, 4, 5].map(|count| (count, 20)));
+        assert_eq!(found[5..], [1, 2, 3, 4, 5, 6].map(|count| (count, 20)));
 
         plan.profile.float_quotients = false;
-        assert_eq!(steps(&full, &plan).len(), 9);
+        assert_eq!(steps(&full, &plan).len(), 10);
     }
 }
