@@ -81,14 +81,18 @@ impl Driver {
 
     pub fn add_keys(&mut self, message: &[u8]) -> Result<()> {
         let keys = wire::Keys::read(message, self.plan.shape.preset)?;
-        let id = wire::id(message);
+        self.hold_keys(wire::id(message), &keys)
+    }
+
+    /// Makes sure that checked keys with this id are on the device, and marks them as just used.
+    pub fn hold_keys(&mut self, id: wire::Id, keys: &wire::Keys) -> Result<()> {
         if self.use_keys(&id).is_ok() {
             return Ok(());
         }
         let full = self.keys.len() == self.plan.key_slots;
         let oldest = self.keys.iter().min_by_key(|(_, held)| held.last_use).filter(|_| full);
         let (evicted, slot) = oldest.map_or((id, self.keys.len()), |(id, held)| (*id, held.slot));
-        self.backend.load_keys(slot, &keys)?;
+        self.backend.load_keys(slot, keys)?;
         self.keys.remove(&evicted);
         self.keys.insert(id, KeySlot { slot, last_use: self.clock });
         Ok(())

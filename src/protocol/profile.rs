@@ -30,7 +30,8 @@ pub struct Profile {
     pub tile_polys: usize,
     /// Whether RowSel uses warpgroup instructions, on a card that has them (Hopper).
     pub warpgroups: bool,
-    /// Points that RowSel transposes and multiplies at a time: a power of two from 128 to 16,384.
+    /// Points that RowSel transposes and multiplies at a time for 32 queries, and in proportion
+    /// for other batches: a power of two from 128 to 16,384.
     pub slice_points: usize,
     /// Whether a batch is launched as one CUDA graph.
     pub graphs: bool,
@@ -60,7 +61,7 @@ impl Profile {
             float_quotients: false,
             tile_polys: 64,
             warpgroups: false,
-            slice_points: 512,
+            slice_points: 2048,
             graphs: true,
             batch: 32,
         }

@@ -73,17 +73,17 @@ impl Launcher {
         Ok(unsafe { result::memcpy_htod_async(to, data, self.streams[0].cu_stream()) }?)
     }
 
-    /// The address of a client's keys.
-    fn key_slot(&self, slot: usize) -> u64 {
-        self.memory.at.keys + (slot * self.plan.shape.preset.key_rows()) as u64 * CIPHERTEXT_BYTES
-    }
-
-    /// `message` is the seed, then the packed residues.
-    pub fn unpack_key(&self, slot: usize, message: &[u8]) -> Result<()> {
-        self.upload(self.memory.at.key_message, message)?;
-        let args =
-            Args { pointers: [self.key_slot(slot), self.memory.at.key_message], numbers: [] };
-        self.launch(0, "unpack_key", [N / THREADS, self.plan.shape.preset.key_rows(), 1], 0, args)
+    /// `message` is the device address of the seed, then the packed residues.
+    pub fn unpack_key(&self, slot: usize, message: u64) -> Result<()> {
+        let rows = self.plan.shape.preset.key_rows();
+        let keys = self.memory.at.keys + (slot * rows) as u64 * CIPHERTEXT_BYTES;
+        self.launch(
+            0,
+            "unpack_key",
+            [N / THREADS, rows, 1],
+            0,
+            Args { pointers: [keys, message], numbers: [] },
+        )
     }
 
     /// Makes the other stream wait for all that `stream` has queued.

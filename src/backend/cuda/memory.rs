@@ -24,9 +24,14 @@ const SPARE_STEPS: u64 = 4;
 /// Kernels, graphs, and the pool's rounding.
 const OVERHEAD_BYTES: u64 = 128 << 20;
 
+/// Points in a slice. The profile's figure is for 32 queries, and other batches keep its bytes.
+pub fn slice_points(plan: &Plan, batch: usize) -> usize {
+    (plan.profile.slice_points * 32 / batch.next_power_of_two().max(4)).min(POINTS / STREAMS)
+}
+
 /// Bytes of one slice's transposed queries, and of its products.
-pub fn slice_bytes(shape: &Shape, batch: usize, points: usize) -> (u64, u64) {
-    let (rows, lanes) = shape.padded();
+pub fn slice_bytes(plan: &Plan, batch: usize) -> (u64, u64) {
+    let ((rows, lanes), points) = (plan.shape.padded(), slice_points(plan, batch));
     let polys = (2 * batch).next_multiple_of(POLY_TILE);
     let bytes = |count: usize| (points * polys * size_of::<u32>()) as u64 * count as u64;
     (bytes(rows), bytes(lanes))
@@ -49,12 +54,23 @@ pub fn loading_bytes(shape: &Shape) -> (u64, u64) {
     (plaintexts * POLY_BYTES, plaintexts * PLAINTEXT_BYTES as u64 + 4)
 }
 
+/// Keys that can be on their way in at once. A server with more key slots than one batch needs
+/// swaps keys as it runs, and may have to bring in new ones for both batches in flight.
+pub fn key_stages(plan: &Plan) -> usize {
+    IN_FLIGHT * if plan.key_slots > plan.max_batch { plan.max_batch } else { 1 }
+}
+
+/// Room for a seed, the packed residues and a spare word.
+pub fn key_stage_bytes(plan: &Plan) -> usize {
+    wire::Keys::message_bytes(plan.shape.preset).next_multiple_of(ALIGNMENT as usize)
+}
+
 /// One value for each buffer.
 pub struct Buffers<T> {
     pub table: T,
     pub keys: T,
-    /// One keys message, on its way to `keys`.
-    pub key_message: T,
+    /// Keys messages on their way to `keys`.
+    pub key_messages: T,
     pub slots: T,
     pub selectors: T,
     pub lanes: T,
@@ -74,12 +90,11 @@ impl Sizes {
         let (table, slices) = match (plan.rowsel, shape.padded()) {
             (RowSelKernel::PMajor, _) => ((shape.rows * shape.lanes()) as u64 * POLY_BYTES, 0),
             (_, (rows, lanes)) => {
-                let (queries, products) = slice_bytes(shape, batch, plan.profile.slice_points);
-                let streams = STREAMS.min(POINTS / plan.profile.slice_points) as u64;
-                (
-                    (rows * lanes) as u64 * POLY_BYTES + SPARE_STEPS * TABLE_STEP_BYTES,
-                    streams * (queries + products),
-                )
+                let slices = (1..=batch)
+                    .map(|batch| slice_bytes(plan, batch))
+                    .map(|(queries, products)| queries + products);
+                let table = (rows * lanes) as u64 * POLY_BYTES + SPARE_STEPS * TABLE_STEP_BYTES;
+                (table, STREAMS as u64 * slices.max().unwrap_or(0))
             }
         };
         let (polys, plaintexts) = loading_bytes(shape);
@@ -87,7 +102,7 @@ impl Sizes {
         Self {
             table,
             keys: ciphertexts(plan.key_slots * shape.preset.key_rows()),
-            key_message: wire::Keys::message_bytes(shape.preset) as u64,
+            key_messages: (key_stages(plan) * key_stage_bytes(plan)) as u64,
             slots: ciphertexts(batch * shape.slots()),
             selectors: ciphertexts(batch * 2 * shape.bit_slots().max(1)),
             lanes: ciphertexts(batch * shape.lanes()),
@@ -114,7 +129,7 @@ impl<T> Buffers<T> {
         Buffers {
             table: f(&self.table),
             keys: f(&self.keys),
-            key_message: f(&self.key_message),
+            key_messages: f(&self.key_messages),
             slots: f(&self.slots),
             selectors: f(&self.selectors),
             lanes: f(&self.lanes),

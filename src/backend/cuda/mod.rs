@@ -3,6 +3,7 @@
 mod ceilings;
 mod constants;
 mod kernels;
+mod keys;
 mod launch;
 mod memory;
 mod nvrtc;

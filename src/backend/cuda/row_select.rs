@@ -127,8 +127,9 @@ impl Launcher {
         let (shape, profile, at) = (&self.plan.shape, &self.plan.profile, &self.memory.at);
         let hopper =
             self.kernels.hopper && profile.warpgroups && self.plan.rowsel == RowSelKernel::Tensor;
-        let (tiling, points) = (Tiling::new(shape, batch, profile, hopper), profile.slice_points);
-        let (query_bytes, product_bytes) = memory::slice_bytes(shape, batch, points);
+        let (tiling, points) =
+            (Tiling::new(shape, batch, profile, hopper), memory::slice_points(&self.plan, batch));
+        let (query_bytes, product_bytes) = memory::slice_bytes(&self.plan, batch);
         let name = match tiling.warpgroups {
             true => format!("row_select_hopper_{}", tiling.tiles),
             false => format!("row_select_{}_{}", self.plan.rowsel, tiling.tiles),

@@ -3,6 +3,7 @@
 
 use super::constants;
 use super::kernels::{Compiler, Kernels, Variant};
+use super::keys::KeyStages;
 use super::launch::Launcher;
 use super::memory::{Memory, Sizes};
 use crate::protocol::backend::{Backend, Ceilings, IN_FLIGHT, Output, Phases, Plaintexts, Step};
@@ -37,12 +38,13 @@ struct Program {
 
 pub struct Cuda {
     programs: HashMap<usize, Program>,
-    pub(super) launcher: Launcher,
+    launcher: Launcher,
     compiler: Compiler,
     /// Every variant in use, since a graph does not keep its kernels loaded.
     variants: Vec<Arc<Kernels>>,
     uploads: Arc<CudaStream>,
     downloads: Arc<CudaStream>,
+    key_stages: KeyStages,
     turns: Vec<Turn>,
     next_turn: usize,
     /// The turn and the reply bytes of each batch in flight.
@@ -104,6 +106,7 @@ impl Cuda {
         launcher.streams[0].synchronize()?;
         Ok(Self {
             programs: HashMap::new(),
+            key_stages: KeyStages::new(&launcher)?,
             launcher,
             compiler,
             variants: vec![kernels],
@@ -173,7 +176,7 @@ impl Cuda {
 impl Backend for Cuda {
     fn load_keys(&mut self, slot: usize, keys: &wire::Keys) -> Result<()> {
         self.stream()?;
-        self.launcher.unpack_key(slot, &[&keys.seed, keys.body].concat())
+        self.key_stages.load(&self.launcher, &self.uploads, slot, keys)
     }
 
     fn prepare(&mut self, batch: usize, steps: &[Step], profile: &Profile) -> Result<()> {

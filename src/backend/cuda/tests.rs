@@ -77,8 +77,13 @@ fn every_kernel_compiles_for_every_card_and_fits_it() {
                         let local = reported(report, "bytes stack frame")
                             + reported(report, "bytes spill stores");
                         // Two blocks with a few spilled words beat one block with none.
-                        let allowed =
-                            if variant.blocks == 2 && name.ends_with("_stage") { 256 } else { 0 };
+                        let allowed = if variant.blocks == 2
+                            && (name.ends_with("_stage") || name == "ceiling_ntt")
+                        {
+                            256
+                        } else {
+                            0
+                        };
                         assert!(local <= allowed, "{preset} on {card}: {report}");
                     }
                 },
@@ -151,14 +156,28 @@ fn the_deepest_tree_matches_the_reference() {
 
 #[test]
 #[ignore = "needs a CUDA device"]
-fn batches_of_every_tiling_decode() {
+fn every_gemm_kernel_decodes() {
+    let mut case = Case::new(Preset::Compact, [2, 1, 1], 17);
+    let (own, sizes) = (open().profile(), [17, 13, 9, 5, 1]);
+    let twin = Profile { warpgroups: false, ..own.clone() };
+    for (rowsel, profile) in [(ROWSELS[0], own), (ROWSELS[0], twin.clone()), (ROWSELS[1], twin)] {
+        let replies = case.check_batches(open(), &case.plan(None, rowsel, profile), &sizes);
+        assert_eq!(replies.len(), sizes.iter().sum::<usize>());
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn large_batches_agree_under_every_profile() {
     let mut case = Case::new(Preset::Compact, [70, 150, 1], 70);
     let sizes = [70, 1, 3, 8, 12, 16, 17, 32, 33];
     let mut replies = Vec::new();
     for (profile, tile_polys) in profiles().into_iter().zip([64, 32, 16]) {
         for rowsel in ROWSELS {
-            // Without graphs on the other cards' profiles, and with op-level work in pieces.
-            let profile = Profile { tile_polys, graphs: tile_polys == 64, ..profile.clone() };
+            // Also with no graph, with the smallest slices, and with op-level work in pieces.
+            let graphs = tile_polys == 64;
+            let profile =
+                Profile { tile_polys, graphs, slice_points: tile_polys * 8, ..profile.clone() };
             let kernels = (rowsel == RowSelKernel::PMajor).then_some(TreeKernels::Op);
             replies.push(case.check_batches(open(), &case.plan(kernels, rowsel, profile), &sizes));
         }
