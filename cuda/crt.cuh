@@ -28,7 +28,8 @@ struct Fraction {
 
 // The inverse NTT of all four limbs of a polynomial. `source.fetch(raw, limb)` starts one limb's
 // loads, a transform ahead of `source.decode(x, raw, q)`. Two limbs wait in `planes`.
-// Limbs alternate between TILES tiles, the last of which may still be read on return.
+// Given two tiles, limbs alternate between them, so one transform's barrier also ends all reads of
+// the other tile. On return, other warps may still read the last tile, and none the first.
 template <int TILES, class Source>
 DEVICE void to_coefficients(Values (&y)[LIMBS], Source source, const Tables* tables, u32* planes,
                             u32* tiles) {
@@ -42,8 +43,8 @@ DEVICE void to_coefficients(Values (&y)[LIMBS], Source source, const Tables* tab
     UNROLL (i, 16) y[2][i] = y[3][i];
     source.decode(y[3], raw, PRIMES[limb].q);
     if (limb + 1 < LIMBS) source.fetch(raw, limb + 1);
-    if (TILES == 1) __syncthreads();
-    inverse_ntt(y[3], limb, inner, tables, tiles + limb % TILES * N, [&] {
+    TILES == 1 ? __syncthreads() : __syncwarp();
+    inverse_ntt(y[3], limb, inner, tables, tiles + (TILES == 1 ? 0 : limb % 2 * N), [&] {
       if (limb + 1 < LIMBS) load(inner, tables->inverse[limb + 1].inner);
     });
     if (limb < 2) store_plane(y[3], planes + limb * N);
