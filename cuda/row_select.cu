@@ -59,7 +59,13 @@ struct WideSums {
 
   DEVICE void add_step(const uint4* table, const uint4* queries) {
     const int g = threadIdx.x % 32 / 4, query = threadIdx.x % 4;
-    UNROLL (quad, 8) {
+    // Only Hopper's compiler fits a whole step into the registers of two blocks.
+#if __CUDA_ARCH__ == 900
+#pragma unroll
+#else
+#pragma unroll 2
+#endif
+    for (int quad = 0; quad < 8; quad++) {
       // Each query starts elsewhere in the step, so the warp's four reads meet different banks.
       const int k = quad / 2 ^ query, v = quad % 2;
       u32 x[2][4], y[4];

@@ -94,16 +94,19 @@ DEVICE void transpose_queries(const GemmArgs& args) {
   }
 }
 
+// Four blocks leave a thread 64 registers, which is too few on Blackwell.
+#define QUERY_BLOCKS (__CUDA_ARCH__ >= 1000 ? 3 : 4)
+
 KERNEL void __launch_bounds__(THREADS) transpose_table_tensor(GemmArgs args) {
   transpose_table<true>(args);
 }
 KERNEL void __launch_bounds__(THREADS) transpose_table_transposed(GemmArgs args) {
   transpose_table<false>(args);
 }
-KERNEL void __launch_bounds__(THREADS, 4) transpose_queries_tensor(GemmArgs args) {
+KERNEL void __launch_bounds__(THREADS, QUERY_BLOCKS) transpose_queries_tensor(GemmArgs args) {
   transpose_queries<true>(args);
 }
-KERNEL void __launch_bounds__(THREADS, 4) transpose_queries_transposed(GemmArgs args) {
+KERNEL void __launch_bounds__(THREADS, QUERY_BLOCKS) transpose_queries_transposed(GemmArgs args) {
   transpose_queries<false>(args);
 }
 

@@ -108,29 +108,28 @@ pub struct Selection {
 /// The first device of the named backend. With none named: CUDA, then a hardware wgpu adapter,
 /// then the CPU.
 pub fn select(named: Option<BackendKind>) -> Result<Selection> {
-    let selection = |kind, found: Found, reason| {
+    let selection = |kind, found: Found, reason| -> Result<Selection> {
         Ok(Selection { info: found.info(kind)?, device: found.device, reason })
     };
     if let Some(kind) = named {
         return selection(kind, kind.find()?.swap_remove(0), "it was asked for".into());
     }
     let mut passed_over = Vec::new();
-    for kind in BackendKind::ALL {
-        match kind.find().map(|mut found| found.swap_remove(0)) {
-            Ok(found) if found.hardware || kind == BackendKind::Cpu => {
-                let reason = match kind {
-                    BackendKind::Cuda => "a CUDA device is present".into(),
-                    _ => passed_over.join("; "),
-                };
-                return selection(kind, found, reason);
-            }
-            Ok(found) => passed_over
-                .push(format!("{kind}: only a software adapter, {}", found.device.name())),
-            Err(Error::Unavailable { reason, .. }) => passed_over.push(format!("{kind}: {reason}")),
-            Err(error) => passed_over.push(format!("{kind}: {error}")),
-        }
+    for kind in [BackendKind::Cuda, BackendKind::Wgpu] {
+        let reason = match kind {
+            BackendKind::Cuda => "a CUDA device is present".into(),
+            _ => passed_over.join("; "),
+        };
+        let why_not =
+            match kind.find().and_then(|mut found| selection(kind, found.swap_remove(0), reason)) {
+                Ok(selection) if selection.info.hardware => return Ok(selection),
+                Ok(selection) => format!("only a software adapter, {}", selection.info.name),
+                Err(Error::Unavailable { reason, .. }) => reason,
+                Err(error) => error.to_string(),
+            };
+        passed_over.push(format!("{kind}: {why_not}"));
     }
-    unreachable!("the CPU is always there")
+    selection(BackendKind::Cpu, BackendKind::Cpu.find()?.swap_remove(0), passed_over.join("; "))
 }
 
 /// Memory that this process can still take, within its control group's limit.

@@ -6,11 +6,11 @@ use crate::protocol::driver::{self, Driver};
 use crate::protocol::layout::{Layout, Packing};
 use crate::protocol::plan::{Plan, RowSelKernel, TreeKernels};
 use crate::protocol::profile::Profile;
-use crate::protocol::seal::PAYLOAD_BYTES;
+use crate::protocol::seal::{PAYLOAD_BYTES, Seal};
 use crate::protocol::shape::Shape;
 use crate::protocol::wire;
 use crate::rlwe::sample::Sampler;
-use crate::{Client, Database, Format, Lookup, Preset};
+use crate::{Client, Database, Error, Format, Lookup, Preset};
 use std::io::Read;
 
 /// A database that fills a given shape, and a batch of lookups from different clients.
@@ -214,4 +214,32 @@ fn the_reference_decodes_every_cell() {
             assert_eq!(case.check_batches(Box::new(CpuDevice), &plan, &[cells]).len(), cells);
         }
     }
+}
+
+#[test]
+fn a_sealed_cell_that_lacks_its_line_counts_as_a_failed_checksum() {
+    // One line, then a length that runs past the cell, under a valid checksum.
+    let case = Case::new(Preset::Compact, [1, 1, 1], 1);
+    let layout = Layout {
+        records: 2,
+        packing: Packing::Lines { cells: 1, length_bytes: 2 },
+        ..case.layout.clone()
+    };
+    let plan = case.plan(None, RowSelKernel::PMajor, CpuDevice.profile());
+    let forge = |_, out: &mut [u8]| {
+        out[..5].copy_from_slice(b"\x01\0a\xff\xff");
+        Seal::new(&layout.to_bytes()).close(0, 0, out);
+    };
+    let mut driver =
+        Driver::new(Box::new(CpuDevice).start(&plan, &forge).unwrap(), plan, &layout).unwrap();
+    let mut client = Client::new(&layout).unwrap();
+    driver.add_keys(client.keys()).unwrap();
+    let mut fetch = |index| {
+        let lookup = client.lookup(index)?;
+        driver.submit([lookup.query()].into_iter())?;
+        client.decode(&lookup, &driver.collect()?.replies.remove(0)?)
+    };
+    assert_eq!(fetch(0).unwrap(), b"a");
+    assert!(matches!(fetch(1), Err(Error::Checksum)));
+    assert!(matches!(fetch(0), Err(Error::SecretDiscarded)));
 }

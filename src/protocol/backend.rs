@@ -129,9 +129,10 @@ pub trait Device {
     fn start(self: Box<Self>, plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>>;
 }
 
-/// A device with a table loaded. Calls take effect in order, and only `collect` waits.
+/// A device with a table loaded. Calls take effect in order, and `submit` never waits.
 pub trait Backend: Send {
     /// Replaces the keys in a slot. Batches that were submitted earlier still see the old ones.
+    /// It may wait for them, unless the plan has more key slots than one batch needs.
     fn load_keys(&mut self, slot: usize, keys: &wire::Keys) -> Result<()>;
 
     /// Sets the steps that batches of this size run, with the launch settings of `profile`.

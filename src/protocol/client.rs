@@ -72,7 +72,11 @@ impl Client {
         sampler: &mut Sampler,
     ) -> Result<Lookup> {
         let shape = &self.layout.shape;
-        let b = self.secret()?.encrypt(&selection(shape, self.cell(index)), &seed, sampler);
+        let b = self.secret()?.encrypt(
+            &selection(shape, self.layout.locate(self.in_range(index)).0),
+            &seed,
+            sampler,
+        );
         let body = wire::pack_residues(b.residues().iter().step_by(1 << shape.traces()).copied());
         let query = wire::Query { keys: self.key_id, seed, body: &body };
         Ok(Lookup { index: index.into(), seed, query: query.write(shape, &self.layout.id()) })
@@ -88,7 +92,8 @@ impl Client {
         if reply.seed != lookup.seed {
             return Err(Kind::Reply.malformed("it answers another query"));
         }
-        let (seal, cell) = (Seal::new(&self.layout.to_bytes()), self.cell(*lookup.index));
+        let index = self.in_range(*lookup.index);
+        let (seal, cell) = (Seal::new(&self.layout.to_bytes()), self.layout.locate(index).0);
         let mut payload =
             Zeroizing::new(Vec::with_capacity(self.layout.shape.planes * PAYLOAD_BYTES));
         let mut intact = true;
@@ -98,23 +103,26 @@ impl Client {
                 Err(_) => intact = false,
             }
         }
-        if !intact {
+        // A cell that lacks its record fails for some indices only. It must not look like a
+        // fault in transit, which a caller might retry.
+        let record = self.layout.extract(index, &payload).filter(|_| intact);
+        let Some(record) = record else {
             self.secret = None;
             return Err(Error::Checksum);
-        }
+        };
         if *lookup.index >= self.layout.records {
             return Err(Error::OutOfRange { records: self.layout.records });
         }
-        self.layout.extract(*lookup.index, &payload).map(<[u8]>::to_vec)
+        Ok(record.to_vec())
     }
 
     pub(crate) fn secret(&self) -> Result<&SecretKey> {
         self.secret.as_ref().ok_or(Error::SecretDiscarded)
     }
 
-    /// The cell to ask for. An index out of range asks for record 0.
-    fn cell(&self, index: u64) -> u64 {
-        self.layout.locate(u64::conditional_select(&0, &index, index.ct_lt(&self.layout.records))).0
+    /// The record to ask for. An index out of range asks for record 0.
+    fn in_range(&self, index: u64) -> u64 {
+        u64::conditional_select(&0, &index, index.ct_lt(&self.layout.records))
     }
 }
 

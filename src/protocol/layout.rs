@@ -3,8 +3,9 @@
 use super::seal::PAYLOAD_BYTES;
 use super::shape::Shape;
 use super::wire::{self, Kind, Reader};
+use crate::Result;
 use crate::rlwe::Preset;
-use crate::{Error, Result};
+use subtle::{ConditionallySelectable, ConstantTimeEq};
 
 /// The largest record or line: 1 MiB.
 pub const MAX_RECORD_BYTES: usize = 1 << 20;
@@ -70,7 +71,7 @@ impl Layout {
         let shapes = presets.filter_map(|preset| Shape::choose(preset, cells, planes));
         let shape = shapes.min_by_key(Shape::cost).ok_or_else(|| {
             let size = bytesize::ByteSize(cells.saturating_mul((planes * PAYLOAD_BYTES) as u64));
-            Error::Usage(format!(
+            crate::Error::Usage(format!(
                 "the database lays out to {size}, more than one table holds; split it"
             ))
         })?;
@@ -130,24 +131,28 @@ impl Layout {
         }
     }
 
-    /// Takes a record out of its cell's payload.
-    pub(crate) fn extract<'a>(&self, index: u64, payload: &'a [u8]) -> Result<&'a [u8]> {
+    /// Takes a record out of its cell's payload. `None` if the cell does not hold it.
+    pub(crate) fn extract<'a>(&self, index: u64, payload: &'a [u8]) -> Option<&'a [u8]> {
         let (_, rank) = self.locate(index);
-        let record = match self.packing {
+        let (start, length) = match self.packing {
             Packing::Fixed { record_bytes, last_bytes } => {
                 let length = if index + 1 == self.records { last_bytes } else { record_bytes };
-                payload[rank as usize * record_bytes..].get(..length)
+                (rank as usize * record_bytes, length)
             }
             Packing::Lines { length_bytes, .. } => {
-                let lines = (0..=rank).try_fold((&payload[..0], payload), |(_, rest), _| {
-                    let (length, rest) = rest.split_at_checked(length_bytes)?;
-                    let length = length.iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte));
-                    rest.split_at_checked(length)
-                });
-                lines.map(|(line, _)| line)
+                // The walk covers the whole cell, or a server could time how far in the line lies.
+                let (mut at, mut start, mut found) = (0, payload.len() as u64 + 1, 0);
+                for entry in 0u64.. {
+                    let Some(length) = payload.get(at..at + length_bytes) else { break };
+                    let length = length.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
+                    start.conditional_assign(&((at + length_bytes) as u64), entry.ct_eq(&rank));
+                    found.conditional_assign(&length, entry.ct_eq(&rank));
+                    at += length_bytes + length as usize;
+                }
+                (start as usize, found as usize)
             }
         };
-        record.ok_or_else(|| -> Error { Kind::Reply.malformed("a record runs past its cell") })
+        payload.get(start..start + length)
     }
 
     /// The parameters in use.

@@ -9,7 +9,7 @@ use cudarc::driver::sys::CUevent_flags;
 /// The operands come from the table, so a table that fits in L2 shows L2's rate as the memory's.
 pub fn measure(launcher: &Launcher) -> Result<Ceilings> {
     let (at, stream) = (&launcher.memory.at, &launcher.streams[0]);
-    let blocks = 32 * launcher.plan.profile.multiprocessors;
+    let blocks = 32 * launcher.plan.profile.multiprocessors.clamp(1, 1024);
     // Work a second, from the median of five launches.
     let rate = |name, count: u64, shared_bytes, work: u64| -> Result<f64> {
         let args = Args { pointers: [at.table, at.scratch, at.tables, count], numbers: [] };
