@@ -67,6 +67,33 @@ pub enum Error {
     /// The client was used after a failed checksum.
     #[error("this client discarded its secret after a failed checksum; make a new client")]
     SecretDiscarded,
+    /// A server answered with an error, or asked for more retries than a client makes.
+    #[error("the server answered with status {status}: {text}")]
+    #[non_exhaustive]
+    Refused {
+        /// The HTTP status.
+        status: u16,
+        /// The start of the server's text, escaped.
+        text: String,
+    },
+    /// A request got no whole response.
+    #[error("no answer from {server}: {cause}")]
+    #[non_exhaustive]
+    Connection {
+        /// The server's origin.
+        server: String,
+        /// What went wrong.
+        cause: String,
+    },
+    /// A client's key file, or its folder, is damaged or unsafe.
+    #[error("{path:?} {problem}")]
+    #[non_exhaustive]
+    KeyFile {
+        /// The file or folder.
+        path: PathBuf,
+        /// What is wrong with it, and what to do.
+        problem: String,
+    },
     /// The operating system gave no randomness.
     #[error("the operating system gave no randomness: {0}")]
     Randomness(String),
@@ -101,7 +128,7 @@ pub enum Error {
     Device(String),
 }
 
-#[cfg(feature = "server")]
+#[cfg(any(feature = "server", feature = "http"))]
 impl Error {
     /// An adapter for `map_err` that names the file and what was tried on it.
     pub(crate) fn file(

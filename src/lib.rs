@@ -38,12 +38,18 @@ mod rlwe;
 mod backend;
 #[cfg(feature = "server")]
 mod database;
+#[cfg(feature = "http")]
+mod remote;
 #[cfg(feature = "server")]
 mod server;
 
 pub use error::{Error, Result};
 pub use protocol::client::{Client, Lookup};
+pub use protocol::exchange::{Request, Response};
 pub use protocol::layout::{Layout, MAX_RECORD_BYTES};
+pub use protocol::session::{Session, Step};
+#[cfg(feature = "http")]
+pub use remote::{Remote, RemoteOptions};
 pub use rlwe::Preset;
 
 #[cfg(feature = "server")]

@@ -1,5 +1,6 @@
 //! The client: keys once, then a query and a decoding for each lookup.
 
+use super::keypair::KeyPair;
 use super::layout::Layout;
 use super::seal::{PAYLOAD_BYTES, Seal};
 use super::shape::Shape;
@@ -17,11 +18,8 @@ use zeroize::Zeroizing;
 ///
 /// Give each server a client of its own: the keys link all queries that are made with them.
 pub struct Client {
-    layout: Layout,
-    /// Gone after a failed checksum.
-    secret: Option<SecretKey>,
-    keys: Vec<u8>,
-    key_id: wire::Id,
+    pub(crate) layout: Layout,
+    pub(crate) pair: KeyPair,
 }
 
 /// A lookup that waits for its reply. It knows the index, and stays with the client.
@@ -45,16 +43,18 @@ impl Client {
     }
 
     pub(crate) fn generate(layout: &Layout, seed: Seed, sampler: &mut Sampler) -> Self {
-        let secret = SecretKey::generate(sampler);
-        let rows = secret.key_rows(layout.preset(), &seed, sampler);
-        let body = wire::pack_residues(rows.iter().flat_map(Poly::residues).copied());
-        let keys = wire::Keys { seed, body: &body }.write(layout.preset());
-        Self { layout: layout.clone(), secret: Some(secret), key_id: wire::id(&keys), keys }
+        Self::with_keys(layout, KeyPair::generate(layout.preset(), seed, sampler))
+    }
+
+    /// Keys serve every layout of their preset.
+    pub(crate) fn with_keys(layout: &Layout, pair: KeyPair) -> Self {
+        assert_eq!(layout.preset(), pair.preset);
+        Self { layout: layout.clone(), pair }
     }
 
     /// The public keys, which the server needs before the first query. They never change.
     pub fn keys(&self) -> &[u8] {
-        &self.keys
+        &self.pair.public
     }
 
     /// Starts a lookup of the record at `index`, counted from 0.
@@ -74,7 +74,7 @@ impl Client {
         let shape = &self.layout.shape;
         let b = self.secret()?.encrypt(&selection(shape, self.cell(index)), &seed, sampler);
         let body = wire::pack_residues(b.residues().iter().step_by(1 << shape.traces()).copied());
-        let query = wire::Query { keys: self.key_id, seed, body: &body };
+        let query = wire::Query { keys: self.pair.id, seed, body: &body };
         Ok(Lookup { index: index.into(), seed, query: query.write(shape, &self.layout.id()) })
     }
 
@@ -99,7 +99,7 @@ impl Client {
             }
         }
         if !intact {
-            self.secret = None;
+            self.pair.secret = None;
             return Err(Error::Checksum);
         }
         if *lookup.index >= self.layout.records {
@@ -109,7 +109,7 @@ impl Client {
     }
 
     pub(crate) fn secret(&self) -> Result<&SecretKey> {
-        self.secret.as_ref().ok_or(Error::SecretDiscarded)
+        self.pair.secret()
     }
 
     /// The cell to ask for. An index out of range asks for record 0.
@@ -144,7 +144,7 @@ impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
             .field("layout", &self.layout)
-            .field("secret", &self.secret)
+            .field("secret", &self.pair.secret)
             .finish()
     }
 }

@@ -165,6 +165,11 @@ impl Layout {
         self.records
     }
 
+    /// Whether the records are lines, stored without their endings.
+    pub fn holds_lines(&self) -> bool {
+        matches!(self.packing, Packing::Lines { .. })
+    }
+
     /// The rows, columns and planes of the plaintext matrix.
     pub fn dimensions(&self) -> [usize; 3] {
         [self.shape.rows, self.shape.columns, self.shape.planes]

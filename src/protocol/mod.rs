@@ -5,11 +5,14 @@ pub mod backend;
 pub mod client;
 #[cfg(feature = "server")]
 pub mod driver;
+pub mod exchange;
+pub mod keypair;
 pub mod layout;
 #[cfg(feature = "server")]
 pub mod plan;
 #[cfg(feature = "server")]
 pub mod profile;
 pub mod seal;
+pub mod session;
 pub mod shape;
 pub mod wire;

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::math::{Coeff, N, Ntt, PRIMES, Poly, bits, crt};
 use std::fmt;
+use subtle::{Choice, ConstantTimeLess};
 use zeroize::Zeroizing;
 
 /// A ternary secret, wiped on drop.
@@ -16,6 +17,19 @@ pub struct SecretKey(Zeroizing<Poly<Ntt>>);
 impl SecretKey {
     pub fn generate(sampler: &mut Sampler) -> Self {
         Self(Zeroizing::new(Poly::from_signed(&sampler.ternary()).into_ntt()))
+    }
+
+    /// Each coefficient plus one, as a byte.
+    pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
+        let secret = Zeroizing::new(Poly::clone(&self.0).into_coeff());
+        Zeroizing::new(secret.limb(0).iter().map(|&s| PRIMES[0].add(s, 1) as u8).collect())
+    }
+
+    /// `None` unless every coefficient is ternary.
+    pub fn from_bytes(bytes: &[u8; N]) -> Option<Self> {
+        let ternary = bytes.iter().fold(Choice::from(1), |all, byte| all & byte.ct_lt(&3));
+        let signed = Zeroizing::new(bytes.iter().map(|&s| i32::from(s) - 1).collect::<Vec<_>>());
+        bool::from(ternary).then(|| Self(Zeroizing::new(Poly::from_signed(&signed).into_ntt())))
     }
 
     /// The `b` half of every row of every key, in order. The masks follow from `seed`, which

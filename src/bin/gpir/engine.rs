@@ -9,7 +9,7 @@ use gpir::{
 };
 use std::path::{Path, PathBuf};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Engine")]
 pub struct Engine {
     /// Where the server runs; auto takes CUDA, then a hardware wgpu adapter, then the CPU
@@ -29,30 +29,34 @@ pub struct Engine {
     profile: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Default, ValueEnum)]
 pub enum BackendFlag {
+    #[default]
     Auto,
     Cuda,
     Wgpu,
     Cpu,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Default, ValueEnum)]
 enum PresetFlag {
+    #[default]
     Auto,
     Paper,
     Compact,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Default, ValueEnum)]
 enum KernelsFlag {
+    #[default]
     Hybrid,
     Op,
     Stage,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Default, ValueEnum)]
 enum RowSelFlag {
+    #[default]
     Auto,
     Tensor,
     Transposed,

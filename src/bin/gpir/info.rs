@@ -1,17 +1,19 @@
 //! `gpir info`: a database's contents and layout, and the plan for serving it.
 
 use crate::engine::Engine;
+use crate::network::{self, Network};
 use crate::output::{self, Shape, bytes};
 use crate::parse;
 use anyhow::Result;
 use bytesize::ByteSize;
-use gpir::{Database, Format, Layout, PlanReport, Server, TreeLevel};
+use gpir::{Database, Layout, PlanReport, Remote, Server, TreeLevel};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The database file
+    /// The database file, or its URL on a server
+    #[arg(value_name = "DB|URL")]
     db: PathBuf,
     /// Print one JSON object
     #[arg(long)]
@@ -23,24 +25,42 @@ pub struct Args {
     #[arg(long, value_name = "B", requires = "plan", value_parser = parse::batch())]
     batch: Option<usize>,
     #[command(flatten)]
-    engine: Engine,
+    network: Option<Network>,
+    #[command(flatten)]
+    engine: Option<Engine>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut options = args.engine.options()?;
+    let file_flags = args.engine.is_some() || args.plan;
+    match network::url(&args.db, file_flags, args.network.is_some())? {
+        Some(url) => of_server(url, args),
+        None => of_file(args),
+    }
+}
+
+fn of_server(url: &str, args: &Args) -> Result<()> {
+    let remote = Remote::connect(url, &args.network.clone().unwrap_or_default().options()?)?;
+    if args.json {
+        return output::print_json(&database_json(None, remote.layout()));
+    }
+    output::print(database_text(None, remote.layout()))
+}
+
+fn of_file(args: &Args) -> Result<()> {
+    let mut options = args.engine.clone().unwrap_or_default().options()?;
     options.max_batch = args.batch;
     let database = Database::open(&args.db)?;
     let layout = database.layout(options.preset)?;
     let plan = args.plan.then(|| Server::plan(&database, &options)).transpose()?;
     if args.json {
-        let mut info = database_json(&database, &layout);
+        let mut info = database_json(Some(&database), &layout);
         if let Some(plan) = &plan {
             info["plan"] = plan_json(plan);
         }
         return output::print_json(&info);
     }
     let plan = plan.as_ref().map(plan_text).unwrap_or_default();
-    output::print(database_text(&database, &layout) + &plan)
+    output::print(database_text(Some(&database), &layout) + &plan)
 }
 
 fn fill(database: &Database, layout: &Layout) -> f64 {
@@ -51,38 +71,43 @@ fn fits(plan: &PlanReport) -> Option<bool> {
     plan.device.free_bytes.map(|free| plan.device_bytes <= free)
 }
 
-fn database_json(database: &Database, layout: &Layout) -> Value {
-    json!({
-        "format": if database.format() == Format::Lines { "lines" } else { "records" },
-        "records": database.records(),
-        "db_bytes": database.bytes(),
-        "record_bytes": database.longest_record(),
+/// A server's layout alone does not tell how many bytes the records have.
+fn database_json(database: Option<&Database>, layout: &Layout) -> Value {
+    let mut info = json!({
+        "format": if layout.holds_lines() { "lines" } else { "records" },
+        "records": layout.records(),
+        "db_bytes": database.map(Database::bytes),
+        "record_bytes": database.map(Database::longest_record),
         "version": output::hex(&layout.version()),
         "preset": layout.preset().to_string(),
         "shape": Shape::from(layout),
-        "fill": fill(database, layout),
+        "fill": database.map(|database| fill(database, layout)),
         "key_bytes": layout.key_bytes(),
         "query_bytes": layout.query_bytes(),
         "reply_bytes": layout.reply_bytes(),
         "failure_log2": layout.failure_log2(),
-    })
+    });
+    info.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
+    info
 }
 
-fn database_text(database: &Database, layout: &Layout) -> String {
-    let kind = if database.format() == Format::Lines { "line(s)" } else { "of fixed size" };
-    output::fields([
-        ("records", format!("{} {kind}", database.records())),
-        ("data", bytes(database.bytes())),
-        ("longest record", bytes(database.longest_record() as u64)),
-        ("version", output::hex(&layout.version())),
-        ("preset", layout.preset().to_string()),
-        ("shape", Shape::from(layout).to_string()),
-        ("fill", format!("{:.1}%", 100.0 * fill(database, layout))),
+fn database_text(database: Option<&Database>, layout: &Layout) -> String {
+    let kind = if layout.holds_lines() { "line(s)" } else { "of fixed size" };
+    let fields = [
+        Some(("records", format!("{} {kind}", layout.records()))),
+        database.map(|database| ("data", bytes(database.bytes()))),
+        database.map(|database| ("longest record", bytes(database.longest_record() as u64))),
+        Some(("version", output::hex(&layout.version()))),
+        Some(("preset", layout.preset().to_string())),
+        Some(("shape", Shape::from(layout).to_string())),
+        database.map(|database| ("fill", format!("{:.1}%", 100.0 * fill(database, layout)))),
+    ];
+    output::fields(fields.into_iter().flatten().chain([
         ("keys", bytes(layout.key_bytes() as u64)),
         ("query", bytes(layout.query_bytes() as u64)),
         ("reply", bytes(layout.reply_bytes() as u64)),
         ("failure bound", format!("2^{} for each lookup", layout.failure_log2().ceil())),
-    ])
+    ]))
 }
 
 fn plan_json(plan: &PlanReport) -> Value {

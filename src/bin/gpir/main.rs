@@ -7,6 +7,7 @@ mod devices;
 mod engine;
 mod get;
 mod info;
+mod network;
 mod output;
 mod parse;
 mod tune;
@@ -24,9 +25,9 @@ enum Command {
     Devices(devices::Args),
     /// Make a database file from records of one size, or from lines
     Build(build::Args),
-    /// Describe a database, and how a server would run it
+    /// Describe a database file or URL, and how a server would run it
     Info(info::Args),
-    /// Fetch records through the whole protocol, with client and server in one process
+    /// Fetch records privately from a server, or from a file through the whole protocol
     Get(get::Args),
     /// Measure the server, and check every reply
     Bench(bench::Args),

@@ -39,7 +39,7 @@ pub fn bytes(count: u64) -> String {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(bytes)
 }
 
 /// The matrix of plaintexts.

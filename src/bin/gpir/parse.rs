@@ -2,6 +2,7 @@
 
 use clap::builder::RangedU64ValueParser;
 use gpir::{MAX_BATCH, MAX_RECORD_BYTES};
+use std::time::Duration;
 
 /// A positive number of bytes, such as `2000`, `64KiB` or `2GB`.
 pub fn size(text: &str) -> Result<u64, String> {
@@ -19,4 +20,10 @@ pub fn record_size(text: &str) -> Result<usize, String> {
 
 pub fn batch() -> RangedU64ValueParser<usize> {
     (1..=MAX_BATCH as u64).into()
+}
+
+/// A positive time of at most a day, such as `10` or `0.5`.
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("it must be from 0.001 to 86400 seconds".into())
 }

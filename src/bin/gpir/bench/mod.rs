@@ -3,10 +3,12 @@
 mod ablation;
 mod clients;
 mod data;
+mod load;
 mod measure;
 mod report;
 
 use crate::engine::{self, Engine};
+use crate::network::Network;
 use crate::{output, parse};
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
@@ -41,12 +43,49 @@ pub struct Args {
     /// Add the techniques one at a time, and measure each step
     #[arg(long, conflicts_with_all = ["preset", "kernels", "rowsel"])]
     ablation: bool,
+    /// Measure the running server at this URL, which serves --db
+    #[arg(long, requires = "db")]
+    #[arg(conflicts_with_all = ["size", "batch", "batches", "ablation"])]
+    url: Option<String>,
+    /// With --url, the clients, each with its own keys and connection [default: 32]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::from(1..=10_000))]
+    clients: Option<usize>,
+    /// With --url, how long to send queries for [default: 10]
+    #[arg(long, value_name = "S", value_parser = parse::seconds)]
+    seconds: Option<Duration>,
     #[command(flatten)]
-    engine: Engine,
+    network: Option<Network>,
+    #[command(flatten)]
+    engine: Option<Engine>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut options = args.engine.options()?;
+    if let (Some(url), Some(db)) = (&args.url, &args.db) {
+        ensure!(
+            args.engine.is_none(),
+            "engine flags do not apply to --url: the server chose its own"
+        );
+        return over_http(url, &Database::open(db)?, args);
+    }
+    let url_flags = args.clients.is_some() || args.seconds.is_some() || args.network.is_some();
+    ensure!(!url_flags, "--clients, --seconds and flags for a URL need --url");
+    in_process(args)
+}
+
+fn over_http(url: &str, database: &Database, args: &Args) -> Result<()> {
+    let options = args.network.clone().unwrap_or_default().options()?;
+    let length = args.seconds.unwrap_or(Duration::from_secs(10));
+    let report = load::measure(url, &options, database, args.clients.unwrap_or(32), length)?;
+    if args.json {
+        output::print_json(&report)?
+    } else {
+        output::print(report.text())?
+    }
+    report.verdict()
+}
+
+fn in_process(args: &Args) -> Result<()> {
+    let mut options = args.engine.clone().unwrap_or_default().options()?;
     options.max_batch = args.batch;
     let probe = engine::probe(&options)?;
     let (warm_up, batches) = if probe.device.hardware { (3, 20) } else { (1, 2) };

@@ -1,0 +1,147 @@
+//! What a run against a server found. The field names are those of `--json`.
+
+use crate::output::{self, Shape, bytes};
+use anyhow::{Result, ensure};
+use gpir::{Database, Layout};
+use serde::Serialize;
+use std::time::Duration;
+
+/// The counts of one thread, or of several.
+#[derive(Default, Serialize)]
+pub struct Tally {
+    pub verified: u64,
+    pub wrong: u64,
+    pub busy: u64,
+    errors: u64,
+    /// Of keys that the server lost during the run.
+    pub uploads: u64,
+    /// Times that a client waited for the checking of replies to catch up.
+    pub stalls: u64,
+    #[serde(skip)]
+    pub latencies_ms: Vec<f32>,
+    #[serde(skip)]
+    first_error: Option<String>,
+}
+
+impl Tally {
+    pub fn fail(&mut self, error: &gpir::Error) {
+        self.errors += 1;
+        self.first_error.get_or_insert_with(|| error.to_string());
+    }
+
+    pub fn add(mut self, other: Self) -> Self {
+        self.verified += other.verified;
+        self.wrong += other.wrong;
+        self.busy += other.busy;
+        self.errors += other.errors;
+        self.uploads += other.uploads;
+        self.stalls += other.stalls;
+        self.latencies_ms.extend(other.latencies_ms);
+        self.first_error = self.first_error.or(other.first_error);
+        self
+    }
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    preset: String,
+    shape: Shape,
+    db_bytes: u64,
+    clients: usize,
+    seconds: f64,
+    qps: f64,
+    latency_ms: Option<Latency>,
+    query_bytes: usize,
+    reply_bytes: usize,
+    key_bytes: usize,
+    #[serde(flatten)]
+    tally: Tally,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+struct Latency {
+    p50: f32,
+    p99: f32,
+    max: f32,
+}
+
+impl Latency {
+    /// By nearest rank.
+    fn of(times: &mut [f32]) -> Option<Self> {
+        times.sort_unstable_by(f32::total_cmp);
+        let max = *times.last()?;
+        let percentile = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
+        Some(Self { p50: percentile(50), p99: percentile(99), max })
+    }
+}
+
+impl Report {
+    pub fn new(
+        layout: &Layout,
+        database: &Database,
+        clients: usize,
+        elapsed: Duration,
+        mut tally: Tally,
+    ) -> Self {
+        Self {
+            preset: layout.preset().to_string(),
+            shape: layout.into(),
+            db_bytes: database.bytes(),
+            clients,
+            seconds: elapsed.as_secs_f64(),
+            qps: tally.verified as f64 / elapsed.as_secs_f64(),
+            latency_ms: Latency::of(&mut tally.latencies_ms),
+            query_bytes: layout.query_bytes(),
+            reply_bytes: layout.reply_bytes(),
+            key_bytes: layout.key_bytes(),
+            tally,
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let Tally { verified, wrong, busy, errors, uploads, .. } = &self.tally;
+        let latency =
+            self.latency_ms.as_ref().map_or("no replies".into(), |Latency { p50, p99, max }| {
+                format!("p50 {p50:.1} ms, p99 {p99:.1} ms, max {max:.1} ms")
+            });
+        output::fields([
+            ("database", bytes(self.db_bytes)),
+            ("shape", format!("{}, preset {}", self.shape, self.preset)),
+            ("load", format!("{} client(s) for {:.1} s", self.clients, self.seconds)),
+            ("throughput", format!("{:.1} queries/s", self.qps)),
+            ("latency", latency),
+            ("replies", format!("{verified} verified, {wrong} wrong")),
+            (
+                "setbacks",
+                format!("{busy} busy, {errors} error(s), {uploads} upload(s) of lost keys"),
+            ),
+        ])
+    }
+
+    /// Notes what clouds the figures, and fails if they mean nothing.
+    pub fn verdict(&self) -> Result<()> {
+        let Tally { verified, wrong, errors, stalls, first_error, .. } = &self.tally;
+        if let Some(error) = first_error {
+            output::note(format_args!("{errors} request(s) failed, such as: {error}"));
+        }
+        if *stalls > 0 {
+            output::note("checking the replies held the clients back, so the server can do more");
+        }
+        ensure!(*wrong == 0, "{wrong} of {} replies were wrong", verified + wrong);
+        ensure!(*verified > 0, "the server answered no query");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_by_nearest_rank() {
+        let mut times: Vec<f32> = (1..=200u8).rev().map(f32::from).collect();
+        assert_eq!(Latency::of(&mut times), Some(Latency { p50: 100.0, p99: 198.0, max: 200.0 }));
+        assert_eq!(Latency::of(&mut [7.0]), Some(Latency { p50: 7.0, p99: 7.0, max: 7.0 }));
+        assert_eq!(Latency::of(&mut []), None);
+    }
+}

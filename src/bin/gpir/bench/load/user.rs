@@ -1,0 +1,134 @@
+//! One simulated user: its keys, its pool of queries, and its closed loop.
+
+use super::report::Tally;
+use anyhow::Result;
+use gpir::{Client, Database, Layout, Lookup, Remote, RemoteOptions, Request};
+use std::sync::mpsc::{SyncSender, TrySendError};
+use std::sync::{Mutex, MutexGuard};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+/// Pauses double from the first to the longest, so that refusals do not swamp the server.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(320);
+
+pub struct User {
+    client: Mutex<Client>,
+    trials: Vec<Trial>,
+}
+
+struct Trial {
+    index: u64,
+    lookup: Lookup,
+    request: Request,
+}
+
+/// A reply that waits to be checked.
+pub struct Reply<'a> {
+    user: &'a User,
+    trial: &'a Trial,
+    body: Vec<u8>,
+}
+
+impl User {
+    /// Makes keys and `pool` queries for random records, and uploads the keys.
+    pub fn join(url: &str, options: &RemoteOptions, layout: &Layout, pool: usize) -> Result<Self> {
+        let client = Client::new(layout)?;
+        let trial = |_| {
+            let index = getrandom::u64().map_err(anyhow::Error::msg)? % layout.records();
+            let lookup = client.lookup(index)?;
+            let request = Request::query(&client, std::slice::from_ref(&lookup));
+            Ok(Trial { index, lookup, request })
+        };
+        let trials = (0..pool).map(trial).collect::<Result<_>>()?;
+
+        let (remote, upload) = (Remote::connect(url, options)?, Request::keys(&client));
+        let deadline = Instant::now() + options.timeout;
+        loop {
+            let patient = Instant::now() < deadline;
+            match remote.send(&upload) {
+                Ok(response) if response.status == 200 => break,
+                Ok(response) if !(patient && is_busy(response.status)) => Err(response.refusal())?,
+                // A server that refuses an upload may hang up before it is all sent.
+                Err(error) if !patient => Err(error)?,
+                _ => sleep(LONGEST_PAUSE),
+            }
+        }
+        Ok(Self { client: Mutex::new(client), trials })
+    }
+
+    fn client(&self) -> MutexGuard<'_, Client> {
+        self.client.lock().expect("a thread of the benchmark panicked")
+    }
+
+    /// Sends one query after another until the deadline.
+    pub fn drive<'a>(
+        &'a self,
+        remote: &Remote,
+        deadline: Instant,
+        backlog: &SyncSender<Reply<'a>>,
+    ) -> Tally {
+        let mut tally = Tally::default();
+        for trial in self.trials.iter().cycle() {
+            let start = Instant::now();
+            let Some(body) = self.fetch(remote, trial, deadline, &mut tally) else { break };
+            tally.latencies_ms.push(start.elapsed().as_secs_f32() * 1e3);
+            if let Err(TrySendError::Full(reply)) =
+                backlog.try_send(Reply { user: self, trial, body })
+            {
+                tally.stalls += 1;
+                backlog.send(reply).expect("the receiver outlives the clients");
+            }
+        }
+        tally
+    }
+
+    /// Asks until there is a reply, or until asking is of no more use.
+    fn fetch(
+        &self,
+        remote: &Remote,
+        trial: &Trial,
+        deadline: Instant,
+        tally: &mut Tally,
+    ) -> Option<Vec<u8>> {
+        let (mut pause, mut upload) = (FIRST_PAUSE, None);
+        while Instant::now() < deadline {
+            match remote.send(upload.as_ref().unwrap_or(&trial.request)) {
+                Ok(response) if response.status == 200 => match upload.take() {
+                    None => return Some(response.body),
+                    Some(_) => {
+                        tally.uploads += 1;
+                        continue;
+                    }
+                },
+                Ok(response) if response.status == 412 && upload.is_none() => {
+                    upload = Some(Request::keys(&self.client()));
+                    continue;
+                }
+                Ok(response) if is_busy(response.status) => tally.busy += 1,
+                Ok(response) => {
+                    tally.fail(&response.refusal());
+                    // The same bytes would be refused again.
+                    if response.status < 500 {
+                        return None;
+                    }
+                }
+                Err(error) => tally.fail(&error),
+            }
+            sleep(pause.min(deadline.saturating_duration_since(Instant::now())));
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+        None
+    }
+}
+
+fn is_busy(status: u16) -> bool {
+    matches!(status, 429 | 503)
+}
+
+impl Reply<'_> {
+    pub fn is_right(&self, database: &Database) -> bool {
+        let record = self.user.client().decode(&self.trial.lookup, &self.body);
+        record.is_ok_and(|record| database.record(self.trial.index) == Some(&record))
+    }
+}

@@ -1,0 +1,103 @@
+//! A client's HTTP requests and their responses, as values.
+
+use super::client::{Client, Lookup};
+use super::layout::Layout;
+use super::wire::{self, Kind};
+use crate::{Error, Result};
+use std::time::Duration;
+
+/// Room for a response that holds no replies: the info, a layout or an error's text.
+const SMALL_BODY_BYTES: usize = 16 << 10;
+/// The characters of a server's text that an error repeats.
+const QUOTED_CHARS: usize = 200;
+
+/// An HTTP request for a database's server.
+#[non_exhaustive]
+pub struct Request {
+    /// What follows the database's URL, such as `/v1/query`.
+    pub path: &'static str,
+    /// The value of the header `Gpir-Key-Id`, by which a load balancer picks a replica.
+    pub key_id: String,
+    /// The `application/octet-stream` body of a POST. Without one, the request is a GET.
+    pub body: Option<Vec<u8>>,
+    /// Stop reading the response's body after this many bytes. A proper one is shorter.
+    pub response_limit: usize,
+}
+
+impl Request {
+    fn new(path: &'static str, key_id: &wire::Id, body: Option<Vec<u8>>) -> Self {
+        Self { path, key_id: hex::encode(key_id), body, response_limit: SMALL_BODY_BYTES }
+    }
+
+    pub(crate) fn info(key_id: &wire::Id) -> Self {
+        Self::new("/v1/info", key_id, None)
+    }
+
+    /// The upload of a client's keys.
+    pub fn keys(client: &Client) -> Self {
+        Self::new("/v1/keys", &client.pair.id, Some(client.keys().to_vec()))
+    }
+
+    /// The queries of some of a client's lookups.
+    pub fn query(client: &Client, lookups: &[Lookup]) -> Self {
+        let body = lookups.iter().map(Lookup::query).collect::<Vec<_>>().concat();
+        let mut request = Self::new("/v1/query", &client.pair.id, Some(body));
+        request.response_limit += lookups.len() * client.layout.reply_bytes();
+        request
+    }
+}
+
+impl std::fmt::Debug for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Request").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+/// What came back for a [`Request`].
+#[derive(Clone, Debug, Default)]
+pub struct Response {
+    /// The HTTP status.
+    pub status: u16,
+    /// Names, in any case, and values. Only `Retry-After` is read.
+    pub headers: Vec<(String, String)>,
+    /// The body, cut at [`Request::response_limit`].
+    pub body: Vec<u8>,
+}
+
+impl Response {
+    /// This response as an error, with the server's text cut short and made safe to print.
+    pub fn refusal(&self) -> Error {
+        // The body of a 409 is a layout, not text.
+        let text = match self.status {
+            409 => "the database has changed".into(),
+            _ => printable(&String::from_utf8_lossy(&self.body)),
+        };
+        Error::Refused { status: self.status, text }
+    }
+
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        let mut headers = self.headers.iter();
+        let (_, seconds) = headers.find(|(name, _)| name.eq_ignore_ascii_case("retry-after"))?;
+        seconds.trim().parse().ok().map(Duration::from_secs)
+    }
+
+    /// The one field of the info that a client takes.
+    pub(crate) fn info_layout(&self) -> Result<Layout> {
+        let info: Option<serde_json::Value> = serde_json::from_slice(&self.body).ok();
+        let message = info.and_then(|info| hex::decode(info["layout"].as_str()?).ok());
+        let absent = || Kind::Layout.malformed("the server's info holds none; check the URL");
+        Layout::from_bytes(&message.ok_or_else(absent)?)
+    }
+}
+
+/// Text that a server chose, as one short line of ASCII that cannot steer a terminal.
+pub fn printable(text: &str) -> String {
+    let (mut chars, mut line) = (text.trim().chars(), String::new());
+    for c in chars.by_ref().take(QUOTED_CHARS) {
+        match c {
+            ' '..='~' => line.push(c),
+            _ => line.extend(c.escape_default()),
+        }
+    }
+    line + chars.next().map_or("", |_| "...")
+}

@@ -1,0 +1,277 @@
+//! The client of an HTTP service, as a state machine that holds the retry rules.
+//!
+//! Every branch before the decoding follows from a status, a layout or the number of indices.
+//! The indices themselves reach nothing but [`Client::lookup`].
+
+use super::client::{Client, Lookup};
+use super::exchange::{Request, Response, printable};
+use super::keypair::KeyPair;
+use super::layout::Layout;
+use super::wire::{self, Kind};
+use crate::rlwe::sample::fresh_seed;
+use crate::{Error, Preset, Result};
+use std::fmt;
+use std::time::Duration;
+use zeroize::Zeroizing;
+
+/// New layouts, and uploads of lost keys, that one call accepts.
+const MAX_LAYOUTS: u32 = 3;
+const MAX_UPLOADS: u32 = 3;
+/// Waits in a row, with no reply between them.
+const MAX_WAITS: u32 = 6;
+const FIRST_WAIT: Duration = Duration::from_millis(50);
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// The limits on one request, which every server accepts.
+const MAX_QUERIES: usize = 64;
+const MAX_RESPONSE_BYTES: usize = 16 << 20;
+
+/// What the driver of a [`Session`] does next.
+pub enum Step {
+    /// Send this, and pass the outcome to [`Session::receive`] or [`Session::connection_failed`].
+    Send(Request),
+    /// Let this much time pass.
+    Wait(Duration),
+    /// New keys, secret included. Keep them for [`Session::restore`], or drop them.
+    SaveKeys(Preset, Zeroizing<Vec<u8>>),
+    /// Delete the saved keys of this preset. The next step is [`Error::Checksum`].
+    DeleteKeys(Preset),
+    /// The call is over. These are its records, in the order asked.
+    Done(Vec<Vec<u8>>),
+}
+
+/// A client of one database on one server. It does no I/O, so any HTTP stack can drive it.
+///
+/// [`start`](Self::start) a call, then follow each [`step`](Self::step) until [`Step::Done`].
+/// An error from any method ends the call.
+pub struct Session {
+    server: String,
+    layout: Option<Layout>,
+    /// Made for `layout` when a call first needs it.
+    client: Option<Client>,
+    /// Keys that are not in use: at most one pair for each preset.
+    spare: Vec<KeyPair>,
+    /// Whether the server is known to lack the client's keys.
+    must_upload: bool,
+    /// Whether a checksum has failed.
+    spoilt: bool,
+    /// Stands in for the key id until there are keys.
+    anonymous_id: wire::Id,
+    call: Option<Call>,
+}
+
+#[derive(Default)]
+struct Call {
+    indices: Zeroizing<Vec<u64>>,
+    lookups: Vec<Lookup>,
+    /// For the first lookups, all from the current layout, and not yet decoded.
+    replies: Vec<Vec<u8>>,
+    sent: Option<Sent>,
+    wait: Option<Duration>,
+    layouts: u32,
+    uploads: u32,
+    waits: u32,
+}
+
+enum Sent {
+    Info,
+    Keys,
+    Queries { count: usize, reply_bytes: usize },
+}
+
+impl Session {
+    /// A session with no keys. `server` is an origin such as `https://pir.example:443`, and
+    /// binds saved keys to that server.
+    pub fn new(server: &str) -> Result<Self> {
+        Ok(Self {
+            server: server.into(),
+            layout: None,
+            client: None,
+            spare: Vec::new(),
+            must_upload: false,
+            spoilt: false,
+            anonymous_id: fresh_seed()?,
+            call: None,
+        })
+    }
+
+    /// Takes back keys from [`Step::SaveKeys`], and gives their preset. They are uploaded only
+    /// if the server says that it lacks them.
+    pub fn restore(&mut self, saved: &[u8]) -> Result<Preset> {
+        let pair = KeyPair::restore(saved, &self.server)?;
+        let preset = pair.preset;
+        if self.pairs().any(|held| held.preset == preset) {
+            return Err(Error::Usage(format!("the session already has keys for preset {preset}")));
+        }
+        self.spare.push(pair);
+        Ok(preset)
+    }
+
+    /// The layout that the server gave last.
+    pub fn layout(&self) -> Option<&Layout> {
+        self.layout.as_ref()
+    }
+
+    /// Starts a call for these records, and drops any unfinished one. With no indices, the call
+    /// only makes sure that there is a layout.
+    pub fn start(&mut self, indices: &[u64]) -> Result<()> {
+        if self.spoilt {
+            return Err(Error::SecretDiscarded);
+        }
+        self.call = Some(Call { indices: indices.to_vec().into(), ..Call::default() });
+        Ok(())
+    }
+
+    /// The next thing to do.
+    pub fn step(&mut self) -> Result<Step> {
+        let mut call = self.take_call(false)?;
+        let step = self.advance(&mut call)?;
+        self.call = (!matches!(step, Step::Done(_))).then_some(call);
+        Ok(step)
+    }
+
+    /// Takes the response to the last [`Step::Send`].
+    pub fn receive(&mut self, response: &Response) -> Result<()> {
+        let mut call = self.take_call(true)?;
+        match (response.status, call.sent.take()) {
+            (200, Some(Sent::Info)) => self.layout = Some(response.info_layout()?),
+            (200, Some(Sent::Keys)) => self.must_upload = false,
+            (200, Some(Sent::Queries { count, reply_bytes })) => {
+                if response.body.len() != count * reply_bytes {
+                    return Err(Kind::Reply.malformed("the response has the wrong length"));
+                }
+                call.replies.extend(response.body.chunks(reply_bytes).map(<[u8]>::to_vec));
+                call.waits = 0;
+            }
+            (409, Some(Sent::Queries { .. })) if call.layouts < MAX_LAYOUTS => {
+                self.layout = Some(Layout::from_bytes(&response.body)?);
+                self.spare.extend(self.client.take().map(|client| client.pair));
+                call.layouts += 1;
+                // Replies in hand go too, so that one version answers the whole call.
+                call.lookups.clear();
+                call.replies.clear();
+            }
+            (412, Some(Sent::Queries { .. })) if call.uploads < MAX_UPLOADS => {
+                self.must_upload = true;
+                call.uploads += 1;
+            }
+            (429 | 502..=504, _) if call.waits < MAX_WAITS => call.back_off(response.retry_after()),
+            _ => return Err(response.refusal()),
+        }
+        self.call = Some(call);
+        Ok(())
+    }
+
+    /// Reports that the last [`Step::Send`] got no whole response, for a `cause` that may pass.
+    pub fn connection_failed(&mut self, cause: &str) -> Result<()> {
+        let mut call = self.take_call(true)?;
+        if call.waits == MAX_WAITS {
+            return Err(Error::Connection { server: self.server.clone(), cause: printable(cause) });
+        }
+        call.sent = None;
+        call.back_off(None);
+        self.call = Some(call);
+        Ok(())
+    }
+
+    fn take_call(&mut self, awaits_response: bool) -> Result<Call> {
+        let call = self.call.take().filter(|call| call.sent.is_some() == awaits_response);
+        call.ok_or_else(|| {
+            Error::Usage(
+                "start a call, then give each request one outcome before the next step".into(),
+            )
+        })
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = &KeyPair> {
+        self.client.iter().map(|client| &client.pair).chain(&self.spare)
+    }
+
+    fn advance(&mut self, call: &mut Call) -> Result<Step> {
+        if self.spoilt {
+            return Err(Error::Checksum);
+        }
+        if let Some(wait) = call.wait.take() {
+            return Ok(Step::Wait(wait));
+        }
+        let Some(layout) = &self.layout else {
+            let key_id = self.pairs().next().map_or(&self.anonymous_id, |pair| &pair.id);
+            return Ok(call.send(Sent::Info, Request::info(key_id)));
+        };
+        if call.indices.is_empty() {
+            return Ok(Step::Done(Vec::new()));
+        }
+        let preset = layout.preset();
+        let client = match &mut self.client {
+            Some(client) => client,
+            vacant => match self.spare.iter().position(|pair| pair.preset == preset) {
+                Some(at) => vacant.insert(Client::with_keys(layout, self.spare.remove(at))),
+                None => {
+                    let saved = vacant.insert(Client::new(layout)?).pair.save(&self.server)?;
+                    self.must_upload = true;
+                    return Ok(Step::SaveKeys(preset, saved));
+                }
+            },
+        };
+        if self.must_upload {
+            return Ok(call.send(Sent::Keys, Request::keys(client)));
+        }
+        if call.replies.len() < call.indices.len() {
+            return call.ask(client);
+        }
+        // Every reply is decoded before an index is found out of range. Otherwise the index
+        // would decide whether a bad reply is noticed, which the next run's keys would show.
+        let replies = call.lookups.iter().zip(&call.replies);
+        let records: Vec<_> = replies.map(|(lookup, reply)| client.decode(lookup, reply)).collect();
+        if client.secret().is_err() {
+            self.spoilt = true;
+            return Ok(Step::DeleteKeys(preset));
+        }
+        records.into_iter().collect::<Result<_>>().map(Step::Done)
+    }
+}
+
+impl Call {
+    fn send(&mut self, sent: Sent, request: Request) -> Step {
+        self.sent = Some(sent);
+        Step::Send(request)
+    }
+
+    /// The request for the first lookups that have no reply.
+    fn ask(&mut self, client: &Client) -> Result<Step> {
+        let reply_bytes = client.layout.reply_bytes();
+        let most = (MAX_RESPONSE_BYTES / reply_bytes).clamp(1, MAX_QUERIES);
+        let (first, end) = (self.replies.len(), self.indices.len().min(self.replies.len() + most));
+        for &index in &self.indices[self.lookups.len()..end] {
+            self.lookups.push(client.lookup(index)?);
+        }
+        let request = Request::query(client, &self.lookups[first..]);
+        Ok(self.send(Sent::Queries { count: end - first, reply_bytes }, request))
+    }
+
+    fn back_off(&mut self, asked: Option<Duration>) {
+        let least = FIRST_WAIT * (1 << self.waits);
+        self.wait = Some(asked.unwrap_or_default().clamp(least, LONGEST_WAIT));
+        self.waits += 1;
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session")
+            .field("server", &self.server)
+            .field("layout", &self.layout)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Send(request) => write!(f, "Send({request:?})"),
+            Self::Wait(time) => write!(f, "Wait({time:?})"),
+            Self::SaveKeys(preset, _) => write!(f, "SaveKeys({preset:?}, <redacted>)"),
+            Self::DeleteKeys(preset) => write!(f, "DeleteKeys({preset:?})"),
+            Self::Done(_) => f.write_str("Done(<redacted>)"),
+        }
+    }
+}

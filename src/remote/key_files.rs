@@ -1,0 +1,110 @@
+//! One server's keys on disk: a file for each preset, which only its owner can read.
+
+use crate::{Error, Preset, Result, Session};
+use std::fs::{self, DirBuilder, File, Metadata};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+use zeroize::Zeroizing;
+
+/// More than any preset's file holds.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+pub struct KeyFiles {
+    folder: PathBuf,
+    /// The start of the hash of the server's origin.
+    stem: String,
+}
+
+impl KeyFiles {
+    pub fn new(folder: &Path, origin: &str) -> Self {
+        let stem = hex::encode(&blake3::hash(origin.as_bytes()).as_bytes()[..16]);
+        Self { folder: folder.to_owned(), stem }
+    }
+
+    fn path(&self, preset: Preset) -> PathBuf {
+        self.folder.join(format!("{}-{preset}.key", self.stem))
+    }
+
+    /// Makes the folder if need be, and gives the session the keys that are in it.
+    pub fn restore(&self, session: &mut Session) -> Result<()> {
+        let mut builder = DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        let folder =
+            builder.recursive(true).create(&self.folder).and_then(|()| self.folder.metadata());
+        let folder = folder.map_err(Error::file("keep keys in", &self.folder))?;
+        expect_private(&self.folder, &folder, "run `chmod 700` on it")?;
+
+        for preset in Preset::ALL {
+            let path = self.path(preset);
+            let (metadata, saved) = match read(&path) {
+                Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
+                outcome => outcome.map_err(Error::file("read", &path))?,
+            };
+            expect_private(&path, &metadata, "delete it, or `chmod 600` it if nobody has read it")?;
+            let problem = match session.restore(&saved) {
+                Ok(found) if found == preset => continue,
+                Ok(found) => format!("it holds keys of preset {found}"),
+                Err(cause) => cause.to_string(),
+            };
+            let problem =
+                format!("cannot be used ({problem}); delete it, and new keys will be made");
+            return Err(Error::KeyFile { path, problem });
+        }
+        Ok(())
+    }
+
+    /// The file appears whole. Of two first runs at once, each goes on with its own keys, and
+    /// the later one's stay.
+    pub fn save(&self, preset: Preset, saved: &[u8]) -> Result<()> {
+        let path = self.path(preset);
+        let write = || {
+            // A temporary file has mode 0600 from the start.
+            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+            file.write_all(saved)?;
+            file.as_file().sync_all()?;
+            file.persist(&path).map(drop).map_err(io::Error::from)
+        };
+        write().map_err(Error::file("write", &path))
+    }
+
+    pub fn delete(&self, preset: Preset) -> Result<()> {
+        let path = self.path(preset);
+        match fs::remove_file(&path) {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                let problem = format!(
+                    "holds a secret that met a failed checksum, and cannot be deleted ({cause}); \
+                     delete it before the next lookup"
+                );
+                Err(Error::KeyFile { path, problem })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The buffer is sized once, since growing would leave a copy of the secret.
+fn read(path: &Path) -> io::Result<(Metadata, Zeroizing<Vec<u8>>)> {
+    let mut file = File::open(path)?;
+    let metadata = file.metadata()?;
+    let mut saved = Zeroizing::new(vec![0; metadata.len().min(MAX_FILE_BYTES) as usize]);
+    file.read_exact(&mut saved)?;
+    Ok((metadata, saved))
+}
+
+#[cfg(unix)]
+fn expect_private(path: &Path, metadata: &Metadata, remedy: &str) -> Result<()> {
+    let mode = std::os::unix::fs::MetadataExt::mode(metadata) & 0o777;
+    if mode & 0o077 == 0 {
+        return Ok(());
+    }
+    let problem =
+        format!("is for secret keys but is open to other users (mode {mode:o}); {remedy}");
+    Err(Error::KeyFile { path: path.to_owned(), problem })
+}
+
+/// Without modes, a file takes its permissions from the folder that it is in.
+#[cfg(not(unix))]
+fn expect_private(_: &Path, _: &Metadata, _: &str) -> Result<()> {
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! The blocking HTTP client: a session, driven over a socket, with its keys in files.
+
+mod key_files;
+mod transport;
+
+use crate::{Error, Layout, Request, Response, Result, Session, Step};
+use key_files::KeyFiles;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+use transport::{Failure, Transport};
+
+/// How a [`Remote`] reaches its server, and where it keeps its keys.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct RemoteOptions {
+    /// A bearer token for every request.
+    pub token: Option<String>,
+    /// A PEM file of the certificate authorities to trust, in place of Mozilla's.
+    pub ca_cert: Option<PathBuf>,
+    /// The longest that one request and its response may take. By default 60 seconds.
+    pub timeout: Duration,
+    /// A folder, private to its owner, that keeps the keys between runs. By default they are
+    /// kept in memory alone.
+    pub key_dir: Option<PathBuf>,
+}
+
+impl Default for RemoteOptions {
+    fn default() -> Self {
+        Self { token: None, ca_cert: None, timeout: Duration::from_secs(60), key_dir: None }
+    }
+}
+
+/// A blocking client of one database on a server that may be hostile.
+///
+/// ```no_run
+/// let mut remote = gpir::Remote::connect("https://pir.example", &Default::default())?;
+/// let record = remote.get(31_415)?;
+/// # Ok::<(), gpir::Error>(())
+/// ```
+pub struct Remote {
+    session: Session,
+    transport: Transport,
+    key_files: Option<KeyFiles>,
+}
+
+impl Remote {
+    /// Fetches the layout of the database at an `http` or `https` URL. Keys are made and
+    /// uploaded by the first lookup that needs them.
+    pub fn connect(url: &str, options: &RemoteOptions) -> Result<Self> {
+        let transport = Transport::new(url, options)?;
+        let mut session = Session::new(&transport.origin)?;
+        let key_files = options.key_dir.as_ref().map(|dir| KeyFiles::new(dir, &transport.origin));
+        if let Some(files) = &key_files {
+            files.restore(&mut session)?;
+        }
+        let mut remote = Self { session, transport, key_files };
+        remote.get_many(&[])?;
+        Ok(remote)
+    }
+
+    /// The layout that the server gave last, and so the one that the last records came from.
+    pub fn layout(&self) -> &Layout {
+        self.session.layout().expect("connecting fetched a layout")
+    }
+
+    /// The record at `index`, counted from 0. See [`get_many`](Self::get_many).
+    pub fn get(&mut self, index: u64) -> Result<Vec<u8>> {
+        Ok(self.get_many(&[index])?.remove(0))
+    }
+
+    /// The records at `indices`, in that order, and all from one version of the database.
+    ///
+    /// Lost keys, a new version and a busy server are dealt with here. Do not retry after
+    /// [`Error::Checksum`] or [`Error::OutOfRange`], nor check indices against the layout first:
+    /// the server would learn about the index from what it is sent.
+    pub fn get_many(&mut self, indices: &[u64]) -> Result<Vec<Vec<u8>>> {
+        self.session.start(indices)?;
+        loop {
+            match (self.session.step()?, &self.key_files) {
+                (Step::Send(request), _) => match self.transport.send(&request) {
+                    Ok(response) => self.session.receive(&response)?,
+                    Err(Failure { passing: true, cause }) => {
+                        self.session.connection_failed(&cause)?
+                    }
+                    Err(failure) => return Err(self.error(&failure)),
+                },
+                (Step::Wait(time), _) => std::thread::sleep(time),
+                (Step::SaveKeys(preset, saved), Some(files)) => files.save(preset, &saved)?,
+                (Step::DeleteKeys(preset), Some(files)) => files.delete(preset)?,
+                (Step::SaveKeys(..) | Step::DeleteKeys(_), None) => {}
+                (Step::Done(records), _) => return Ok(records),
+            }
+        }
+    }
+
+    /// One bare exchange on this client's connection, with no retry. It is for load generators,
+    /// which make their requests beforehand.
+    pub fn send(&self, request: &Request) -> Result<Response> {
+        self.transport.send(request).map_err(|failure| self.error(&failure))
+    }
+
+    fn error(&self, failure: &Failure) -> Error {
+        let cause = crate::protocol::exchange::printable(&failure.cause);
+        Error::Connection { server: self.transport.origin.clone(), cause }
+    }
+}
+
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Remote").field("session", &self.session).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for RemoteOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RemoteOptions")
+            .field("token", &self.token.as_ref().map(|_| "<redacted>"))
+            .field("ca_cert", &self.ca_cert)
+            .field("timeout", &self.timeout)
+            .field("key_dir", &self.key_dir)
+            .finish()
+    }
+}
