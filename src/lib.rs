@@ -23,7 +23,7 @@
 //! prove that a server tells the truth about its data. It has not been audited.
 //!
 //! With `default-features = false` the crate is the client alone. The feature `server` adds
-//! databases and the CPU backend, and `cuda` and `wgpu` add theirs.
+//! databases and the CPU backend, and `cuda` and `wgpu` add theirs. `service` adds the HTTP server.
 
 #![warn(missing_docs)]
 // A client alone uses only its half of the arithmetic and of the wire format.
@@ -40,11 +40,15 @@ mod backend;
 mod database;
 #[cfg(feature = "server")]
 mod server;
+#[cfg(feature = "service")]
+mod service;
 
 pub use error::{Error, Result};
 pub use protocol::client::{Client, Lookup};
 pub use protocol::layout::{Layout, MAX_RECORD_BYTES};
 pub use rlwe::Preset;
+#[cfg(feature = "service")]
+pub use service::{Service, ServiceOptions};
 
 #[cfg(feature = "server")]
 pub use {

@@ -134,7 +134,7 @@ pub fn select(named: Option<BackendKind>) -> Result<Selection> {
 }
 
 /// Memory that this process can still take, within its control group's limit.
-fn host_bytes_free() -> Option<u64> {
+pub fn host_bytes_free() -> Option<u64> {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     let limit = system

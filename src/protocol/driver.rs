@@ -98,6 +98,11 @@ impl Driver {
         Ok(())
     }
 
+    #[cfg(feature = "service")]
+    pub fn holds_keys(&self, id: &wire::Id) -> bool {
+        self.keys.contains_key(id)
+    }
+
     fn use_keys(&mut self, id: &wire::Id) -> Result<usize> {
         self.clock += 1;
         let held = self.keys.get_mut(id).ok_or(Error::UnknownKeys)?;

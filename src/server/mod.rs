@@ -2,6 +2,8 @@
 
 mod report;
 mod saved;
+#[cfg(feature = "service")]
+mod serving;
 mod tune;
 
 pub use report::{PlanReport, TreeLevel};

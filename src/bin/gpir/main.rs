@@ -9,6 +9,7 @@ mod get;
 mod info;
 mod output;
 mod parse;
+mod serve;
 mod tune;
 
 use clap::Parser;
@@ -28,6 +29,8 @@ enum Command {
     Info(info::Args),
     /// Fetch records through the whole protocol, with client and server in one process
     Get(get::Args),
+    /// Answer queries over HTTP, in batches that all clients share
+    Serve(Box<serve::Args>),
     /// Measure the server, and check every reply
     Bench(bench::Args),
     /// Measure the best settings for this GPU, and save them for later runs
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         Command::Build(args) => build::run(&args),
         Command::Info(args) => info::run(&args),
         Command::Get(args) => get::run(&args),
+        Command::Serve(args) => serve::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Tune(args) => tune::run(&args),
     };

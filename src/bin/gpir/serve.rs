@@ -1,0 +1,160 @@
+//! `gpir serve`: the service's flags, its log and its signals.
+
+use crate::engine::Engine;
+use crate::{output, parse};
+use anyhow::{Context, Result};
+use gpir::{Service, ServiceOptions};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+use std::{env, io, thread};
+
+/// How often signals and the service's health are looked at.
+const TICK: Duration = Duration::from_millis(20);
+/// File descriptors for all but the connections that are served.
+const OTHER_FILES: u64 = 256;
+
+#[derive(clap::Args)]
+#[command(after_help = "SIGHUP rereads the databases, the certificate and the token. \
+                        SIGTERM answers what is queued, and exits.")]
+pub struct Args {
+    /// Database files. Each is served under its file's name, and a lone one at the root too
+    #[arg(required = true, value_name = "DB")]
+    databases: Vec<PathBuf>,
+    /// The IP address and port; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", default_value_t = defaults().listen)]
+    listen: SocketAddr,
+    /// The most queries in a batch [default: the profile's]
+    #[arg(long, value_name = "B", value_parser = parse::batch())]
+    max_batch: Option<usize>,
+    /// How long a query that found the device busy may be held for a fuller batch
+    #[arg(long, value_name = "T", default_value_t = defaults().max_wait.as_millis() as u64)]
+    max_wait_ms: u64,
+    /// Queries that may wait for each database; more get 503 [default: 128 batches]
+    #[arg(long, value_name = "N")]
+    queue: Option<usize>,
+
+    /// Clients whose keys stay on the device [default: up to 1024, as spare memory allows]
+    #[arg(long, value_name = "N", help_heading = "Keys")]
+    gpu_keys: Option<usize>,
+    /// Clients whose keys stay in host memory [default: up to 16384, in a third of what is free]
+    #[arg(long, value_name = "N", help_heading = "Keys")]
+    host_keys: Option<usize>,
+    /// A folder in which keys outlast a restart
+    #[arg(long, value_name = "DIR", help_heading = "Keys")]
+    key_dir: Option<PathBuf>,
+    /// Clients whose keys stay in that folder
+    #[arg(long, value_name = "N", help_heading = "Keys", requires = "key_dir")]
+    #[arg(default_value_t = defaults().disk_keys)]
+    disk_keys: usize,
+
+    /// Connections that are served at once
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    #[arg(default_value_t = defaults().max_connections)]
+    max_connections: usize,
+    /// How long a peer may idle, or stall a request or a response
+    #[arg(long, value_name = "T", help_heading = "Limits")]
+    #[arg(default_value_t = defaults().timeout.as_millis() as u64)]
+    timeout_ms: u64,
+    /// Queries a second from one address; 0 is no limit [default: 200, except on loopback]
+    #[arg(long, value_name = "R", help_heading = "Limits")]
+    query_rate: Option<f64>,
+    /// Key uploads a second from one address; 0 is no limit [default: 1, except on loopback]
+    #[arg(long, value_name = "R", help_heading = "Limits")]
+    key_rate: Option<f64>,
+    /// A proxy whose X-Forwarded-For is believed; may be repeated
+    #[arg(long, value_name = "IP", help_heading = "Limits")]
+    trusted_proxy: Vec<IpAddr>,
+
+    /// The certificate chain, as PEM
+    #[arg(long, value_name = "FILE", help_heading = "Security", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, as PEM
+    #[arg(long, value_name = "FILE", help_heading = "Security", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The bearer token that clients must send [default: $GPIR_TOKEN, or none]
+    #[arg(long, value_name = "FILE", help_heading = "Security")]
+    token_file: Option<PathBuf>,
+    /// Log each request, with its address and key id
+    #[arg(long, help_heading = "Security")]
+    log_clients: bool,
+
+    #[command(flatten)]
+    engine: Engine,
+}
+
+fn defaults() -> ServiceOptions {
+    ServiceOptions::default()
+}
+
+impl Args {
+    fn options(&self) -> Result<ServiceOptions> {
+        let mut options = defaults();
+        options.listen = self.listen;
+        options.engine = self.engine.options()?;
+        options.engine.max_batch = self.max_batch;
+        options.engine.key_slots = self.gpu_keys;
+        options.max_wait = Duration::from_millis(self.max_wait_ms);
+        options.queue = self.queue;
+        options.host_keys = self.host_keys;
+        options.key_dir = self.key_dir.clone();
+        options.disk_keys = self.disk_keys;
+        options.max_connections = allow_connections(self.max_connections);
+        options.timeout = Duration::from_millis(self.timeout_ms);
+        options.query_rate = self.query_rate;
+        options.key_rate = self.key_rate;
+        options.trusted_proxies = self.trusted_proxy.clone();
+        options.tls = self.tls_cert.clone().zip(self.tls_key.clone());
+        options.token_file = self.token_file.clone();
+        options.token = env::var_os("GPIR_TOKEN").map(|token| token.to_string_lossy().into());
+        options.log_clients = self.log_clients;
+        Ok(options)
+    }
+}
+
+/// Raises the limit on open files, and gives the connections that it leaves room for.
+fn allow_connections(wanted: usize) -> usize {
+    let needed = (wanted as u64).saturating_add(OTHER_FILES);
+    let files = rlimit::increase_nofile_limit(needed).unwrap_or(needed);
+    if files >= needed {
+        return wanted;
+    }
+    let allowed = files.saturating_sub(OTHER_FILES).max(1);
+    tracing::warn!("the limit of {files} open files leaves room for {allowed} connections");
+    allowed as usize
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    // A log that cannot be written is dropped: complaining of it would panic.
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let [reload, stop] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
+    #[cfg(unix)]
+    flag::register(signal_hook::consts::SIGHUP, reload.clone()).context("cannot catch SIGHUP")?;
+
+    let service = Service::open(&args.databases, &args.options()?)?;
+    // Until now there was nothing to drain. From now on, only a second signal ends it at once.
+    for signal in [SIGTERM, SIGINT] {
+        flag::register_conditional_default(signal, stop.clone())
+            .and_then(|_| flag::register(signal, stop.clone()))
+            .context("cannot catch signals")?;
+    }
+    output::print(format!("listening on {}\n", service.url()))?;
+
+    while !stop.load(SeqCst) && service.health().is_ok() {
+        if reload.swap(false, SeqCst) {
+            // A failure is logged, and leaves the old version serving.
+            let _ = service.reload();
+        }
+        thread::sleep(TICK);
+    }
+    tracing::info!("draining");
+    Ok(service.shutdown()?)
+}

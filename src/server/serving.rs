@@ -1,0 +1,63 @@
+//! What the HTTP service needs of a server, beyond the public API.
+
+use super::{Options, Server};
+use crate::backend::Selection;
+use crate::protocol::plan::Plan;
+use crate::protocol::wire;
+use crate::{Database, Error, Result};
+
+/// The most key slots that are taken unasked: about 7 GB of a GPU's memory, or 0.4 GB of the host's.
+const GPU_KEY_SLOTS: usize = 1024;
+const SOFTWARE_KEY_SLOTS: usize = 64;
+
+impl Server {
+    /// Loads with a key slot for each query of a batch, at least. Unless told how many, it adds
+    /// slots from a quarter of the memory that is left after the database and `reserved` bytes.
+    pub(crate) fn load_to_serve(
+        selection: Selection,
+        database: &Database,
+        options: &Options,
+        reserved: u64,
+    ) -> Result<Self> {
+        let layout = database.layout(options.preset)?;
+        let plan = options.plan(&layout, selection.info.backend, &*selection.device)?;
+        let (batch, slots) = (plan.max_batch, plan.key_slots);
+        if options.max_batch.is_some() && slots < batch {
+            return Err(Error::Usage(format!(
+                "a batch of {batch} needs as many clients' keys on the device, and there is room \
+                 for {slots}; raise --gpu-keys or lower --max-batch"
+            )));
+        }
+        let key_slots = match options.key_slots {
+            Some(slots) => slots,
+            None => affordable_slots(&plan, &selection, reserved)?,
+        };
+        let (max_batch, key_slots) = (Some(batch.min(slots)), Some(key_slots));
+        Self::load_on(selection, database, &Options { max_batch, key_slots, ..options.clone() })
+    }
+
+    /// Brings checked keys onto the device, and tells whether they were there already.
+    pub(crate) fn hold_keys(&mut self, id: wire::Id, keys: &wire::Keys) -> Result<bool> {
+        let held = self.driver.holds_keys(&id);
+        self.driver.hold_keys(id, keys).map(|()| held)
+    }
+
+    pub(crate) fn key_slots(&self) -> usize {
+        self.driver.plan.key_slots
+    }
+}
+
+fn affordable_slots(plan: &Plan, selection: &Selection, reserved: u64) -> Result<usize> {
+    let Some(free) = selection.info.free_bytes else {
+        return Ok(plan.key_slots);
+    };
+    let least = selection.device.bytes_needed(plan)?;
+    let budget = least + free.saturating_sub(least + reserved) / 4;
+    let most = if selection.info.hardware { GPU_KEY_SLOTS } else { SOFTWARE_KEY_SLOTS };
+    let fits = |&key_slots: &usize| {
+        let needed = selection.device.bytes_needed(&Plan { key_slots, ..plan.clone() });
+        needed.is_ok_and(|needed| needed <= budget)
+    };
+    let halves = std::iter::successors(Some(most), |slots| Some(slots / 2));
+    Ok(halves.take_while(|&slots| slots > plan.key_slots).find(fits).unwrap_or(plan.key_slots))
+}

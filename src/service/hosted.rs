@@ -1,0 +1,147 @@
+//! A database under its name, through its versions: loading, reloading and taking down.
+
+use super::metrics::DatabaseMetrics;
+use super::refusal::Refusal;
+use super::source::Source;
+use super::version::{Running, Version};
+use super::{Fault, ServiceOptions, lock};
+use crate::backend::Selection;
+use crate::{Database, Error, Result, Server};
+use std::sync::{Arc, Mutex};
+use tracing::{info, warn};
+
+/// Finds the device, and what it has free now. Tests put devices of their own here.
+pub type Select = Box<dyn Fn() -> Result<Selection> + Send + Sync>;
+
+/// What all databases are loaded with.
+pub struct Loader {
+    pub options: ServiceOptions,
+    pub select: Select,
+    pub fault: Fault,
+}
+
+pub struct Hosted {
+    pub name: String,
+    /// The version for new requests, or why there is none.
+    current: Mutex<Result<Arc<Version>, &'static str>>,
+    /// Held for the whole of a load.
+    loaded: Mutex<Loaded>,
+    metrics: DatabaseMetrics,
+}
+
+struct Loaded {
+    source: Source,
+    running: Option<Running>,
+}
+
+impl Hosted {
+    pub fn new(name: String, source: Source, metrics: DatabaseMetrics) -> Self {
+        let current = Mutex::new(Err("the database is loading"));
+        Self { name, current, loaded: Mutex::new(Loaded { source, running: None }), metrics }
+    }
+
+    pub fn current(&self) -> Result<Arc<Version>, Refusal> {
+        lock(&self.current).clone().map_err(Refusal::Busy)
+    }
+
+    /// The least device memory that it needs.
+    pub fn device_bytes(&self, loader: &Loader) -> Result<u64> {
+        Ok(Server::plan(&lock(&self.loaded).source.database, &loader.options.engine)?.device_bytes)
+    }
+
+    /// The first load. `reserved` bytes are wanted by databases that load later.
+    pub fn start(&self, loader: &Loader, reserved: u64) -> Result<()> {
+        let loaded = &mut *lock(&self.loaded);
+        let running = self.load(loader, &loaded.source.database, reserved)?;
+        self.serve(loaded, running);
+        Ok(())
+    }
+
+    /// Serves what the file holds now. After an error, the old version still serves.
+    pub fn reload(&self, loader: &Loader) -> Result<()> {
+        let outcome = self.replace(loader, &mut lock(&self.loaded));
+        match outcome {
+            Ok(()) => self.metrics.reloads_done.inc(),
+            Err(_) => self.metrics.reloads_failed.inc(),
+        };
+        outcome
+    }
+
+    /// Refuses new requests from now on.
+    pub fn refuse(&self, reason: &'static str) {
+        *lock(&self.current) = Err(reason);
+    }
+
+    /// Answers what is queued, and frees the device.
+    pub fn unload(&self) {
+        lock(&self.loaded).running = None;
+    }
+
+    fn replace(&self, loader: &Loader, loaded: &mut Loaded) -> Result<()> {
+        let Some(source) = loaded.source.reopen()? else { return Ok(()) };
+        let Some(old) = &loaded.running else { return loader.fault.check() };
+        if source.database.layout(loader.options.engine.preset)? == old.version.layout {
+            info!("{:?} is unchanged", self.name);
+        } else {
+            let running = match self.load(loader, &source.database, 0) {
+                Err(Error::DoesNotFit { needed, free, .. })
+                    if needed <= free + old.device_bytes =>
+                {
+                    self.swap(loader, loaded, &source.database)?
+                }
+                Err(Error::DoesNotFit { device, batch, needed, free }) => {
+                    let free = free + old.device_bytes;
+                    return Err(Error::DoesNotFit { device, batch, needed, free });
+                }
+                beside => beside?,
+            };
+            self.serve(loaded, running);
+        }
+        loaded.source = source;
+        Ok(())
+    }
+
+    /// Loads in the old version's place, and brings that back if the new one fails.
+    fn swap(&self, loader: &Loader, loaded: &mut Loaded, new: &Database) -> Result<Running> {
+        warn!("two versions of {:?} do not fit together; answering 503 during the swap", self.name);
+        self.refuse("the database is being swapped for a new version");
+        loaded.running = None;
+        self.load(loader, new, 0).inspect_err(|_| {
+            let restored = match loaded.source.is_overwritten() {
+                true => Err(Error::Usage("its file was overwritten in place".into())),
+                false => self.load(loader, &loaded.source.database, 0),
+            };
+            match restored {
+                Ok(running) => self.serve(loaded, running),
+                Err(cause) => loader.fault.raise(Error::Device(format!(
+                    "cannot bring back the old version of {:?}: {cause}",
+                    self.name
+                ))),
+            }
+        })
+    }
+
+    fn load(&self, loader: &Loader, database: &Database, reserved: u64) -> Result<Running> {
+        let Loader { options, select, fault } = loader;
+        let server = Server::load_to_serve(select()?, database, &options.engine, reserved)?;
+        let (layout, report) = (server.layout(), server.report());
+        info!(
+            version = %hex::encode(layout.version()),
+            records = layout.records(),
+            preset = %layout.preset(),
+            max_batch = report.max_batch,
+            gpu_keys = server.key_slots(),
+            device_bytes = report.device_bytes,
+            "checking {:?} with {} on {} ({})",
+            self.name, report.device.backend, report.device.name, report.reason,
+        );
+        Running::start(server, database, options, self.metrics.clone(), fault.clone())
+    }
+
+    /// New requests go to `running` at once. The old version then answers its own queue.
+    fn serve(&self, loaded: &mut Loaded, running: Running) {
+        *lock(&self.current) = Ok(running.version.clone());
+        info!(version = %hex::encode(running.version.layout.version()), "serving {:?}", self.name);
+        loaded.running = Some(running);
+    }
+}

@@ -1,0 +1,159 @@
+//! Sockets: accepting, TLS, the limit on connections, and time-outs.
+
+use super::{App, routes};
+use crate::Result;
+use crate::service::{ServiceOptions, cannot};
+use axum::Router;
+use axum::http::Request;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::pin::pin;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutWriter;
+
+/// Connections past the limit that are told so. Any more wait in the kernel's backlog.
+const REFUSED_CONNECTIONS: usize = 64;
+const BACKLOG: u32 = 4096;
+/// A connection's buffer, which also bounds a request's headers.
+const BUFFER_BYTES: usize = 64 << 10;
+/// How long clients get to read their last replies.
+const LAST_REPLIES: Duration = Duration::from_secs(10);
+
+/// The other end of a connection.
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub address: IpAddr,
+    /// Whether it is within the limit on connections.
+    pub admitted: bool,
+}
+
+/// Serves on threads of its own. Dropping it lets the responses under way finish.
+pub struct Listener {
+    pub address: SocketAddr,
+    stop: watch::Sender<bool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Listener {
+    pub fn bind(app: Arc<App>, options: &ServiceOptions) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .thread_name("gpir-http")
+            .max_blocking_threads(thread::available_parallelism().map_or(1, NonZeroUsize::get))
+            .enable_all()
+            .build()
+            .map_err(cannot("start threads"))?;
+        let bound = {
+            let _context = runtime.enter();
+            listen(options.listen)
+        };
+        let (socket, address) = bound.map_err(cannot(format!("listen on {}", options.listen)))?;
+        let (stop, stopped) = watch::channel(false);
+        let shared = Shared { router: routes::router(app.clone()), app, stopped };
+        let accept = accept(socket, shared, options.max_connections);
+        let thread = thread::Builder::new().spawn(move || runtime.block_on(accept));
+        Ok(Self { address, stop, thread: Some(thread.map_err(cannot("start a thread"))?) })
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.stop.send_replace(true);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // A restart must not wait for old connections. On Windows the option would share the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    let address = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG)?, address))
+}
+
+#[derive(Clone)]
+struct Shared {
+    app: Arc<App>,
+    router: Router,
+    stopped: watch::Receiver<bool>,
+}
+
+async fn accept(socket: TcpListener, shared: Shared, max_connections: usize) {
+    let (places, mut connections) = (Arc::new(Semaphore::new(max_connections)), JoinSet::new());
+    let mut stopped = shared.stopped.clone();
+    loop {
+        shared.app.metrics.connections.set(connections.len() as i64);
+        let has_room = connections.len() < max_connections + REFUSED_CONNECTIONS;
+        tokio::select! {
+            _ = stopped.changed() => break,
+            Some(_) = connections.join_next() => {}
+            accepted = socket.accept(), if has_room => match accepted {
+                Ok((stream, from)) => {
+                    let place = places.clone().try_acquire_owned().ok();
+                    let peer = Peer { address: from.ip(), admitted: place.is_some() };
+                    let connection = shared.clone().connect(stream, peer);
+                    connections.spawn(async move {
+                        connection.await;
+                        drop(place);
+                    });
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    // Most likely there are no file descriptors left, and that takes time to mend.
+                    tracing::warn!("cannot accept a connection: {error}");
+                    sleep(Duration::from_millis(250)).await;
+                }
+            },
+        }
+    }
+    drop(socket);
+    let _ = timeout(LAST_REPLIES, async { while connections.join_next().await.is_some() {} }).await;
+}
+
+impl Shared {
+    /// A connection's errors are its peer's doing, and are not logged.
+    async fn connect(self, stream: TcpStream, peer: Peer) {
+        let _ = stream.set_nodelay(true);
+        let mut stream = TimeoutWriter::new(stream);
+        stream.set_timeout(Some(self.app.timeout));
+        let stream = Box::pin(stream);
+        let Some(tls) = self.app.credentials.tls() else { return self.serve(stream, peer).await };
+        if let Ok(Ok(stream)) = timeout(self.app.timeout, tls.accept(stream)).await {
+            self.serve(stream, peer).await;
+        }
+    }
+
+    async fn serve(mut self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
+        let router = TowerToHyperService::new(self.router);
+        let service = service_fn(move |mut request: Request<_>| {
+            request.extensions_mut().insert(peer);
+            router.call(request)
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(self.app.timeout)
+            .max_buf_size(BUFFER_BYTES)
+            .keep_alive(peer.admitted)
+            .serve_connection(TokioIo::new(stream), service);
+        let mut connection = pin!(connection);
+        tokio::select! {
+            _ = connection.as_mut() => return,
+            _ = self.stopped.changed() => connection.as_mut().graceful_shutdown(),
+        }
+        let _ = connection.await;
+    }
+}

@@ -1,0 +1,116 @@
+//! The query route: every length and residue is checked here, before a query joins a batch.
+
+use super::App;
+use super::guard::Call;
+use super::routes::Named;
+use crate::protocol::wire::{self, Id};
+use crate::service::refusal::Refusal;
+use crate::service::version::Version;
+use crate::{Error, Layout};
+use axum::Extension;
+use axum::body::Bytes;
+use axum::extract::State;
+use std::sync::Arc;
+use std::time::Instant;
+use tokio::sync::OwnedSemaphorePermit;
+
+const MAX_QUERIES: usize = 64;
+const MAX_RESPONSE_BYTES: usize = 16 << 20;
+
+pub fn max_queries(layout: &Layout) -> usize {
+    (MAX_RESPONSE_BYTES / layout.reply_bytes()).clamp(1, MAX_QUERIES)
+}
+
+pub async fn answer(
+    State(app): State<Arc<App>>,
+    database: Named,
+    Extension(call): Extension<Arc<Call>>,
+) -> Result<Bytes, Refusal> {
+    let body = receive(&app, &call, &database.version(&app)?.layout).await?;
+    // A reload may have come while the body did.
+    let version = database.version(&app)?;
+    let (layout, key_id) = (&version.layout, check(&body, &version)?);
+    call.key_id.get_or_init(|| key_id);
+    let keys = app.keys.clone().get(key_id).await?;
+    if keys.preset != layout.preset() {
+        let (found, used) = (keys.preset, layout.preset());
+        let cause = format!("the keys are for preset {found}, but the database uses {used}");
+        return Err(Refusal::Malformed(cause));
+    }
+
+    let queries = body.chunks(layout.query_bytes()).map(|query| body.slice_ref(query));
+    let mut response = Counted::reserve(&app, queries.len() * layout.reply_bytes())?;
+    for reply in version.queue.push(queries, &keys)? {
+        let reply = reply.await.map_err(|_| Refusal::FAULT)?;
+        response.bytes.reserve_exact(response.permit.num_permits() - response.bytes.len());
+        response.bytes.extend_from_slice(&reply);
+    }
+    Ok(Bytes::from_owner(response))
+}
+
+async fn receive(app: &App, call: &Call, layout: &Layout) -> Result<Bytes, Refusal> {
+    let mut upload = call.upload.lock().await;
+    let limit = max_queries(layout) * layout.query_bytes();
+    let length = upload.length_within(limit);
+    app.query_rate.charge(call.sender, (length / layout.query_bytes()).max(1), Instant::now())?;
+    let mut body = Counted::reserve(app, length)?;
+    body.bytes = upload.read(limit).await?;
+    match body.bytes.len() > limit {
+        // Queries for another layout have another length, and must hear that they are stale.
+        true => Err(match read(&body.bytes, layout, &layout.id()) {
+            Err(stale @ Refusal::Stale(_)) => stale,
+            _ => too_many(layout),
+        }),
+        false => Ok(Bytes::from_owner(body)),
+    }
+}
+
+/// The keys that all of a body's queries name.
+fn check(body: &[u8], Version { layout, layout_id, .. }: &Version) -> Result<Id, Refusal> {
+    let mut queries = body.chunks(layout.query_bytes());
+    let keys = read(queries.next().unwrap_or_default(), layout, layout_id)?;
+    if queries.len() >= max_queries(layout) {
+        return Err(too_many(layout));
+    }
+    for query in queries {
+        if read(query, layout, layout_id)? != keys {
+            return Err(Refusal::Malformed("a request's queries must name the same keys".into()));
+        }
+    }
+    Ok(keys)
+}
+
+fn read(query: &[u8], layout: &Layout, layout_id: &Id) -> Result<Id, Refusal> {
+    match wire::Query::read(query, &layout.shape, layout_id) {
+        Ok(query) => Ok(query.keys),
+        Err(Error::StaleLayout) => Err(Refusal::Stale(layout.to_bytes())),
+        Err(error) => Err(Refusal::malformed(error)),
+    }
+}
+
+fn too_many(layout: &Layout) -> Refusal {
+    let (most, bytes) = (max_queries(layout), layout.query_bytes());
+    Refusal::TooLarge(format!("a request takes at most {most} queries of {bytes} bytes"))
+}
+
+/// Bytes that count against the server's budget for as long as they live, which for a response is
+/// until the client has read it.
+struct Counted {
+    bytes: Vec<u8>,
+    permit: OwnedSemaphorePermit,
+}
+
+impl Counted {
+    /// No request or response is near 4 GiB.
+    fn reserve(app: &App, length: usize) -> Result<Self, Refusal> {
+        let permit = app.message_bytes.clone().try_acquire_many_owned(length as u32);
+        let permit = permit.map_err(|_| Refusal::Busy("too many bytes are in transit"))?;
+        Ok(Self { bytes: Vec::new(), permit })
+    }
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}

@@ -1,0 +1,141 @@
+//! Who a request is from, and how often each address may ask.
+
+use crate::service::lock;
+use crate::service::refusal::Refusal;
+use axum::http::HeaderMap;
+use lru::LruCache;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+/// Past this many addresses, the one that has been silent longest is forgotten.
+const ADDRESSES: NonZeroUsize = NonZeroUsize::new(1 << 16).unwrap();
+/// An address that has been silent may spend this much of its allowance at once.
+const BURST: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sender {
+    pub address: IpAddr,
+    /// A peer on loopback that speaks for itself.
+    local: bool,
+}
+
+impl Sender {
+    /// Each proxy appends its own peer to `X-Forwarded-For`, so the header is believed from its
+    /// end, and only as far as it was written by trusted proxies.
+    pub fn identify(peer: IpAddr, headers: &HeaderMap, trusted: &[IpAddr]) -> Self {
+        let peer = peer.to_canonical();
+        let lines = headers.get_all("x-forwarded-for").into_iter();
+        let hops = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).rev();
+        let mut earlier = hops.map_while(parse_hop);
+        let mut address = peer;
+        while let Some(hop) = trusted.contains(&address).then(|| earlier.next()).flatten() {
+            address = hop;
+        }
+        Self { address, local: peer.is_loopback() && !trusted.contains(&peer) }
+    }
+
+    /// One IPv6 host can send from a whole /64.
+    fn network(self) -> IpAddr {
+        match self.address {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            address => address,
+        }
+    }
+}
+
+/// Some proxies add the port.
+fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
+    let hop = str::from_utf8(hop).ok()?.trim();
+    let address = hop.parse().or_else(|_| hop.parse().map(|socket: SocketAddr| socket.ip()));
+    Some(address.ok()?.to_canonical())
+}
+
+/// A token bucket for each address, kept as the time when it will be full again.
+pub struct RateLimit {
+    /// The time that one unit takes to come back. `None` is no limit.
+    interval: Option<Duration>,
+    spares_local: bool,
+    full_at: Mutex<LruCache<IpAddr, Instant>>,
+}
+
+impl RateLimit {
+    pub fn new(rate: Option<f64>, default: f64) -> Self {
+        Self {
+            interval: Duration::try_from_secs_f64(rate.unwrap_or(default).recip()).ok(),
+            spares_local: rate.is_none(),
+            full_at: Mutex::new(LruCache::new(ADDRESSES)),
+        }
+    }
+
+    /// A bucket that is not empty pays any cost, and goes into debt for it. So a request that
+    /// costs more than a bucket holds can still be served.
+    pub fn charge(&self, sender: Sender, cost: usize, now: Instant) -> Result<(), Refusal> {
+        let interval = self.interval.filter(|_| !(self.spares_local && sender.local));
+        let Some(interval) = interval else { return Ok(()) };
+        let mut buckets = lock(&self.full_at);
+        let full_at = buckets.get_or_insert_mut(sender.network(), || now);
+        let spent = full_at.saturating_duration_since(now);
+        let wait = spent.saturating_sub(BURST.saturating_sub(interval));
+        if !wait.is_zero() {
+            return Err(Refusal::RateLimited(wait));
+        }
+        *full_at = now + spent + interval * cost as u32;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sender(peer: &str, forwarded: &[&str]) -> Sender {
+        let name = "x-forwarded-for".parse::<axum::http::HeaderName>().unwrap();
+        let headers = forwarded.iter().map(|line| (name.clone(), line.parse().unwrap())).collect();
+        let trusted = ["10.0.0.1", "127.0.0.2"].map(|proxy| proxy.parse().unwrap());
+        Sender::identify(peer.parse().unwrap(), &headers, &trusted)
+    }
+
+    #[test]
+    fn only_trusted_proxies_name_the_sender() {
+        let cases: [(_, &[_], _); 7] = [
+            ("192.0.2.1", &["192.0.2.9"], "192.0.2.1"),
+            ("10.0.0.1", &[], "10.0.0.1"),
+            ("10.0.0.1", &["192.0.2.8, 192.0.2.9"], "192.0.2.9"),
+            ("10.0.0.1", &["192.0.2.8", "192.0.2.9:80, 127.0.0.2"], "192.0.2.9"),
+            ("10.0.0.1", &["192.0.2.8, unknown"], "10.0.0.1"),
+            ("10.0.0.1", &["é, [2001:db8::1]:80"], "2001:db8::1"),
+            ("::ffff:10.0.0.1", &["::ffff:192.0.2.9"], "192.0.2.9"),
+        ];
+        for (peer, forwarded, expected) in cases {
+            assert_eq!(sender(peer, forwarded).address.to_string(), expected, "{forwarded:?}");
+        }
+    }
+
+    #[test]
+    fn a_bucket_empties_and_refills() {
+        let (limit, now) = (RateLimit::new(Some(2.0), 0.0), Instant::now());
+        let charge =
+            |peer, cost, ms| limit.charge(sender(peer, &[]), cost, now + Duration::from_millis(ms));
+        let wait = |ms| Err(Refusal::RateLimited(Duration::from_millis(ms)));
+        (0..10).for_each(|_| charge("2001:db8::1", 1, 0).unwrap());
+        assert_eq!(charge("2001:db8::2", 1, 0), wait(500));
+        assert_eq!(charge("2001:db8:0:1::1", 1, 0), Ok(()));
+        assert_eq!(charge("2001:db8::1", 64, 500), Ok(()));
+        assert_eq!(charge("2001:db8::1", 1, 500), wait(32_000));
+    }
+
+    #[test]
+    fn only_the_default_spares_loopback_and_never_a_proxy() {
+        let limits = |rate, peer| {
+            let (limit, now) = (RateLimit::new(rate, 0.1), Instant::now());
+            limit.charge(sender(peer, &[]), 1, now).unwrap();
+            limit.charge(sender(peer, &[]), 1, now).is_err()
+        };
+        assert!(limits(None, "192.0.2.1") && limits(None, "127.0.0.2"));
+        assert!(limits(Some(0.1), "127.0.0.1"));
+        assert!(!limits(None, "127.0.0.1") && !limits(None, "::1"));
+        assert!(!limits(Some(0.0), "192.0.2.1"));
+    }
+}

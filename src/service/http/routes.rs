@@ -1,0 +1,111 @@
+//! The routes. `docs/http.md` specifies them.
+
+use super::guard::{Call, guard};
+use super::{App, query};
+use crate::protocol::wire::{Kind, Reader};
+use crate::service::refusal::Refusal;
+use crate::service::version::Version;
+use axum::extract::{FromRequestParts, Path, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Router, middleware};
+use serde_json::{Value, json};
+use std::sync::Arc;
+use std::time::Instant;
+
+pub fn router(app: Arc<App>) -> Router {
+    let mut router = Router::new().route("/healthz", get(health)).route("/metrics", get(metrics));
+    for prefix in ["", "/{name}"] {
+        router = router
+            .route(&format!("{prefix}/v1/info"), get(info))
+            .route(&format!("{prefix}/v1/keys"), post(keys))
+            .route(&format!("{prefix}/v1/query"), post(query::answer));
+    }
+    router
+        .fallback(async || Refusal::NotFound("there is no such route"))
+        .method_not_allowed_fallback(async || Refusal::WrongMethod)
+        .layer(middleware::from_fn_with_state(app.clone(), guard))
+        .with_state(app)
+}
+
+/// The database that a path names, as an index into `App::databases`.
+#[derive(Clone, Copy)]
+pub struct Named(usize);
+
+impl FromRequestParts<Arc<App>> for Named {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Refusal> {
+        let unknown = Refusal::NotFound("there is no database of this name");
+        match Option::<Path<String>>::from_request_parts(parts, app).await {
+            Ok(Some(Path(name))) => {
+                app.databases.iter().position(|hosted| hosted.name == name).map(Self).ok_or(unknown)
+            }
+            Ok(None) if app.databases.len() == 1 => Ok(Self(0)),
+            Ok(None) => {
+                Err(Refusal::NotFound("there are several databases; put a name in the URL"))
+            }
+            Err(_) => Err(unknown),
+        }
+    }
+}
+
+impl Named {
+    pub fn version(self, app: &App) -> Result<Arc<Version>, Refusal> {
+        app.fault.check().map_err(|_| Refusal::FAULT)?;
+        app.databases[self.0].current()
+    }
+}
+
+async fn health(State(app): State<Arc<App>>) -> Result<&'static str, Refusal> {
+    (0..app.databases.len()).try_for_each(|at| Named(at).version(&app).map(drop))?;
+    Ok("ok\n")
+}
+
+async fn metrics(State(app): State<Arc<App>>) -> impl IntoResponse {
+    let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    ([(CONTENT_TYPE, format)], app.metrics.text())
+}
+
+async fn info(State(app): State<Arc<App>>, database: Named) -> Result<Response, Refusal> {
+    let layout = &database.version(&app)?.layout;
+    let [rows, columns, planes] = layout.dimensions();
+    Ok(json_line(&json!({
+        "layout": hex::encode(layout.to_bytes()),
+        "max_queries": query::max_queries(layout),
+        "name": app.databases[database.0].name,
+        "version": hex::encode(layout.version()),
+        "preset": layout.preset().to_string(),
+        "records": layout.records(),
+        "shape": { "rows": rows, "columns": columns, "planes": planes },
+        "key_bytes": layout.key_bytes(),
+        "query_bytes": layout.query_bytes(),
+        "reply_bytes": layout.reply_bytes(),
+    })))
+}
+
+async fn keys(
+    State(app): State<Arc<App>>,
+    database: Named,
+    Extension(call): Extension<Arc<Call>>,
+) -> Result<Response, Refusal> {
+    let layout = database.version(&app)?.layout.clone();
+    app.key_rate.charge(call.sender, 1, Instant::now())?;
+    let room = app.keys.room().await?;
+    let message = call.upload.lock().await.read(layout.key_bytes()).await?;
+    // Keys of a larger preset are better described by the check of their header.
+    let preset = Reader::open(Kind::Keys, &message).map_or(layout.preset(), |(_, preset)| preset);
+    if message.len() > layout.key_bytes() && preset == layout.preset() {
+        return Err(Refusal::TooLarge(format!("keys take {} bytes", layout.key_bytes())));
+    }
+    let id = app.keys.clone().add(message, layout.preset(), room).await?;
+    call.key_id.get_or_init(|| id);
+    app.metrics.key_uploads.inc();
+    Ok(json_line(&json!({ "key_id": hex::encode(id) })))
+}
+
+fn json_line(value: &Value) -> Response {
+    ([(CONTENT_TYPE, "application/json")], format!("{value}\n")).into_response()
+}

@@ -1,0 +1,143 @@
+//! What `/metrics` reports. No label comes from a request.
+
+use crate::Phases;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// From 0.1 ms to 13 s.
+fn seconds() -> Histogram {
+    Histogram::new(exponential_buckets(1e-4, 2.0, 18))
+}
+
+type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
+
+fn family<M>(registry: &mut Registry, name: &str, help: &str, new: fn() -> M) -> Labelled<M>
+where
+    Labelled<M>: Metric,
+{
+    add(registry, name, help, Family::new_with_constructor(new))
+}
+
+fn member<M: Clone>(family: &Labelled<M>, labels: &[(&'static str, &str)]) -> M {
+    family.get_or_create_owned(&labels.iter().map(|&(key, value)| (key, value.into())).collect())
+}
+
+pub struct Metrics {
+    pub connections: Gauge,
+    pub key_uploads: Counter,
+    errors: Labelled<Counter>,
+    key_hits: Labelled<Counter>,
+    key_misses: Labelled<Counter>,
+    key_entries: Labelled<Gauge>,
+    batch_size: Labelled<Histogram>,
+    queue_wait: Labelled<Histogram>,
+    phases: Labelled<Histogram>,
+    queued: Labelled<Gauge>,
+    abandoned: Labelled<Counter>,
+    reloads: Labelled<Counter>,
+    registry: Registry,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("gpir");
+        let r = &mut registry;
+        let sizes = || Histogram::new(exponential_buckets(1.0, 2.0, 8));
+        Self {
+            connections: add(r, "connections", "Open connections", Gauge::default()),
+            key_uploads: add(r, "key_uploads", "Accepted uploads of keys", Counter::default()),
+            errors: family(r, "errors", "Refused requests", Counter::default),
+            key_hits: family(r, "key_cache_hits", "Keys found in a cache", Counter::default),
+            key_misses: family(r, "key_cache_misses", "Keys not in a cache", Counter::default),
+            key_entries: family(r, "key_cache_entries", "Keys held in a cache", Gauge::default),
+            batch_size: family(r, "batch_size", "Queries in a batch", sizes),
+            queue_wait: family(r, "queue_wait_seconds", "A query's time in the queue", seconds),
+            phases: family(r, "phase_seconds", "The device's time for a batch", seconds),
+            queued: family(r, "queue_length", "Queries in the queue", Gauge::default),
+            abandoned: family(r, "abandoned", "Queries whose client left", Counter::default),
+            reloads: family(r, "reloads", "Reloads of a database", Counter::default),
+            registry,
+        }
+    }
+
+    pub fn count_error(&self, code: &str) {
+        member(&self.errors, &[("code", code)]).inc();
+    }
+
+    pub fn cache(&self, labels: &[(&'static str, &str)]) -> CacheMetrics {
+        CacheMetrics {
+            hits: member(&self.key_hits, labels),
+            misses: member(&self.key_misses, labels),
+            entries: member(&self.key_entries, labels),
+        }
+    }
+
+    pub fn database(&self, name: &str) -> DatabaseMetrics {
+        let name = ("database", name);
+        let reloads = |outcome| member(&self.reloads, &[name, ("outcome", outcome)]);
+        DatabaseMetrics {
+            batch_size: member(&self.batch_size, &[name]),
+            queue_wait: member(&self.queue_wait, &[name]),
+            queued: member(&self.queued, &[name]),
+            abandoned: member(&self.abandoned, &[name]),
+            reloads_done: reloads("done"),
+            reloads_failed: reloads("failed"),
+            gpu_keys: self.cache(&[("cache", "gpu"), name]),
+            phases: ["expand", "row_select", "fold", "finish"]
+                .map(|phase| member(&self.phases, &[name, ("phase", phase)])),
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        encode(&mut text, &self.registry).expect("writing to a string cannot fail");
+        text
+    }
+}
+
+#[derive(Clone)]
+pub struct CacheMetrics {
+    hits: Counter,
+    misses: Counter,
+    entries: Gauge,
+}
+
+impl CacheMetrics {
+    pub fn count(&self, hit: bool) {
+        let counter = if hit { &self.hits } else { &self.misses };
+        counter.inc();
+    }
+
+    pub fn set_entries(&self, entries: usize) {
+        self.entries.set(entries as i64);
+    }
+}
+
+#[derive(Clone)]
+pub struct DatabaseMetrics {
+    pub batch_size: Histogram,
+    pub queue_wait: Histogram,
+    pub queued: Gauge,
+    pub abandoned: Counter,
+    pub reloads_done: Counter,
+    pub reloads_failed: Counter,
+    pub gpu_keys: CacheMetrics,
+    phases: [Histogram; 4],
+}
+
+impl DatabaseMetrics {
+    pub fn observe_phases(&self, Phases { expand, row_select, fold, finish }: Phases) {
+        for (histogram, time) in self.phases.iter().zip([expand, row_select, fold, finish]) {
+            histogram.observe(time.as_secs_f64());
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The service's settings.
+
+use crate::{Error, Options, Result};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// How a [`Service`](super::Service) runs. A field that is `None` is chosen automatically, or off.
+///
+/// It has no `Debug`, since it may hold the token.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ServiceOptions {
+    /// By default 127.0.0.1:8477. Port 0 takes any free port.
+    pub listen: SocketAddr,
+    /// The device and the batch. Here `key_slots` defaults to what spare device memory allows.
+    pub engine: Options,
+    /// How long a query that found the device busy may be held for a fuller batch. By default 2 ms.
+    pub max_wait: Duration,
+    /// Queries that may wait for each database. By default 128 batches.
+    pub queue: Option<usize>,
+    /// Clients whose keys stay in host memory. By default from a third of the free memory.
+    pub host_keys: Option<usize>,
+    /// A folder in which keys outlast a restart.
+    pub key_dir: Option<PathBuf>,
+    /// Clients whose keys stay in that folder. By default 16,384.
+    pub disk_keys: usize,
+    /// Connections that are served at once. By default 16,384.
+    pub max_connections: usize,
+    /// How long a peer may idle, or stall a request or a response. By default 30 s.
+    pub timeout: Duration,
+    /// Queries a second from one address, or 0 for no limit. By default 200, except on loopback.
+    pub query_rate: Option<f64>,
+    /// Key uploads a second from one address, or 0 for no limit. By default 1, except on loopback.
+    pub key_rate: Option<f64>,
+    /// The peers whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Vec<IpAddr>,
+    /// The PEM files of the certificate chain and of its private key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    /// A file with the bearer token that clients must send.
+    pub token_file: Option<PathBuf>,
+    /// The bearer token, where there is no `token_file`.
+    pub token: Option<String>,
+    /// Whether to log each request, with its address and key id.
+    pub log_clients: bool,
+}
+
+impl Default for ServiceOptions {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8477).into(),
+            engine: Options::default(),
+            max_wait: Duration::from_millis(2),
+            queue: None,
+            host_keys: None,
+            key_dir: None,
+            disk_keys: 16_384,
+            max_connections: 16_384,
+            timeout: Duration::from_secs(30),
+            query_rate: None,
+            key_rate: None,
+            trusted_proxies: Vec::new(),
+            tls: None,
+            token_file: None,
+            token: None,
+            log_clients: false,
+        }
+    }
+}
+
+impl ServiceOptions {
+    pub(super) fn check(&self) -> Result<()> {
+        let count = |value: usize| (1..=1 << 24).contains(&value);
+        let rate = |value: f64| value == 0.0 || (1e-6..=1e9).contains(&value);
+        let (counts, rates) = ("from 1 to 16777216", "0, or from 0.000001 to 1000000000");
+        let timeouts = Duration::from_millis(1)..=Duration::from_secs(3600);
+        let rules = [
+            (self.queue.is_none_or(count), "queue's length", counts),
+            (self.host_keys.is_none_or(count), "number of keys in host memory", counts),
+            (count(self.disk_keys), "number of keys on disk", counts),
+            (count(self.max_connections), "number of connections", counts),
+            (self.query_rate.is_none_or(rate), "query rate", rates),
+            (self.key_rate.is_none_or(rate), "key rate", rates),
+            (self.max_wait <= Duration::from_secs(10), "longest wait", "at most 10 seconds"),
+            (timeouts.contains(&self.timeout), "time-out", "from 1 ms to an hour"),
+        ];
+        match rules.into_iter().find(|(holds, ..)| !holds) {
+            Some((_, what, range)) => Err(Error::Usage(format!("the {what} must be {range}"))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Why a request gets no answer, and how HTTP says so. `docs/http.md` specifies it.
+
+use crate::Error;
+use axum::http::header::{CONNECTION, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use std::time::Duration;
+
+pub const ERROR_HEADER: &str = "gpir-error";
+
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    Malformed(String),
+    Unauthorized,
+    NotFound(&'static str),
+    WrongMethod,
+    Timeout,
+    /// With the current layout's message.
+    Stale(Vec<u8>),
+    UnknownKeys,
+    TooLarge(String),
+    /// With the time until the address may ask again.
+    RateLimited(Duration),
+    Busy(&'static str),
+}
+
+impl Refusal {
+    pub const FAULT: Self = Self::Busy("the server has failed");
+
+    /// For an error from reading a client's message.
+    pub fn malformed(error: Error) -> Self {
+        Self::Malformed(error.to_string())
+    }
+
+    fn status(&self) -> (StatusCode, &'static str) {
+        match self {
+            Self::Malformed(_) => (StatusCode::BAD_REQUEST, "malformed"),
+            Self::Unauthorized => (StatusCode::UNAUTHORIZED, "unauthorized"),
+            Self::NotFound(_) => (StatusCode::NOT_FOUND, "not-found"),
+            Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "not-found"),
+            Self::Timeout => (StatusCode::REQUEST_TIMEOUT, "timeout"),
+            Self::Stale(_) => (StatusCode::CONFLICT, "stale"),
+            Self::UnknownKeys => (StatusCode::PRECONDITION_FAILED, "unknown-keys"),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
+            Self::RateLimited(_) => (StatusCode::TOO_MANY_REQUESTS, "rate-limited"),
+            Self::Busy(_) => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
+        }
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let (status, code) = self.status();
+        let advice = match self {
+            Self::Unauthorized => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            Self::Timeout => Some((CONNECTION, HeaderValue::from_static("close"))),
+            Self::RateLimited(wait) => Some((RETRY_AFTER, (wait.as_secs() + 1).into())),
+            Self::Busy(_) => Some((RETRY_AFTER, 1.into())),
+            _ => None,
+        };
+        let line = |cause: &str| format!("{cause}\n").into_response();
+        let mut response = match self {
+            Self::Stale(layout) => layout.into_response(),
+            Self::Malformed(cause) | Self::TooLarge(cause) => line(&cause),
+            Self::NotFound(cause) | Self::Busy(cause) => line(cause),
+            Self::Unauthorized => line("the bearer token is missing or wrong"),
+            Self::WrongMethod => line("this route takes another method"),
+            Self::Timeout => line("the request's body came too slowly"),
+            Self::UnknownKeys => line(&Error::UnknownKeys.to_string()),
+            Self::RateLimited(_) => line("this address has sent too many requests"),
+        };
+        *response.status_mut() = status;
+        response.headers_mut().insert(ERROR_HEADER, HeaderValue::from_static(code));
+        response.headers_mut().extend(advice);
+        response
+    }
+}

@@ -1,0 +1,82 @@
+//! One version of a database on the device, with its own queue and its own batcher.
+//!
+//! A request goes into one version's queue as a whole, so its replies cannot mix versions.
+
+use super::batcher::Batcher;
+use super::metrics::DatabaseMetrics;
+use super::queue::Queue;
+use super::{Fault, ServiceOptions};
+use crate::protocol::wire;
+use crate::{Client, Database, Error, Layout, Result, Server};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+const QUEUE_BATCHES: usize = 128;
+
+/// What requests see of a version.
+pub struct Version {
+    pub layout: Layout,
+    pub layout_id: wire::Id,
+    pub queue: Queue,
+}
+
+/// A version that is being served. Dropping it answers its queue, and then frees the device.
+pub struct Running {
+    pub version: Arc<Version>,
+    pub device_bytes: u64,
+    batcher: Option<JoinHandle<()>>,
+}
+
+impl Running {
+    pub fn start(
+        mut server: Server,
+        database: &Database,
+        options: &ServiceOptions,
+        metrics: DatabaseMetrics,
+        fault: Fault,
+    ) -> Result<Self> {
+        check_known_answer(&mut server, database)?;
+        let (layout, report) = (server.layout().clone(), server.report());
+        let capacity = options.queue.unwrap_or(QUEUE_BATCHES * report.max_batch);
+        let queue = Queue::new(capacity, metrics.clone());
+        let version = Arc::new(Version { layout_id: layout.id(), layout, queue });
+        let (served, device_bytes, max_wait) =
+            (version.clone(), report.device_bytes, options.max_wait);
+        let run = move || {
+            let batcher = Batcher::new(server, &served.queue, max_wait, metrics);
+            let outcome = catch_unwind(AssertUnwindSafe(|| batcher.run()));
+            let panicked = |_| Err(Error::Device("the batcher panicked".into()));
+            if let Err(error) = outcome.unwrap_or_else(panicked) {
+                fault.raise(error);
+                served.queue.close();
+                served.queue.take(usize::MAX);
+            }
+        };
+        let batcher = thread::Builder::new().name("gpir-batcher".into()).spawn(run);
+        let batcher = batcher.map_err(super::cannot("start a thread"))?;
+        Ok(Self { version, device_bytes, batcher: Some(batcher) })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.version.queue.close();
+        if let Some(batcher) = self.batcher.take() {
+            // The thread reports its own failures.
+            let _ = batcher.join();
+        }
+    }
+}
+
+/// Looks up the last record through the whole protocol.
+fn check_known_answer(server: &mut Server, database: &Database) -> Result<()> {
+    let (mut client, index) = (Client::new(server.layout())?, database.records() - 1);
+    server.add_keys(client.keys())?;
+    let lookup = client.lookup(index)?;
+    let reply = server.answer(&[lookup.query()])?.replies.remove(0)?;
+    match client.decode(&lookup, &reply) {
+        Ok(record) if Some(&record[..]) == database.record(index) => Ok(()),
+        _ => Err(Error::Device("the known-answer query gave a wrong reply".into())),
+    }
+}
