@@ -18,12 +18,13 @@
 //! # Ok::<(), gpir::Error>(())
 //! ```
 //!
-//! Layouts, keys, queries and replies are opaque bytes, and carrying them is up to the caller.
+//! Layouts, keys, queries and replies are opaque bytes, and any transport can carry them.
+//! Over HTTP, [`Session`] is a client with no I/O, and `Remote` (feature `http`) a blocking one.
 //! The crate hides the index from the server. It does not hide the database from clients, nor
 //! prove that a server tells the truth about its data. It has not been audited.
 //!
 //! With `default-features = false` the crate is the client alone. The feature `server` adds
-//! databases and the CPU backend, and `cuda` and `wgpu` add theirs.
+//! databases and the CPU backend, and `cuda` and `wgpu` add theirs. `service` adds the HTTP server.
 
 #![warn(missing_docs)]
 // A client alone uses only its half of the arithmetic and of the wire format.
@@ -42,6 +43,8 @@ mod database;
 mod remote;
 #[cfg(feature = "server")]
 mod server;
+#[cfg(feature = "service")]
+mod service;
 
 pub use error::{Error, Result};
 pub use protocol::client::{Client, Lookup};
@@ -51,6 +54,8 @@ pub use protocol::session::{Session, Step};
 #[cfg(feature = "http")]
 pub use remote::{Remote, RemoteOptions};
 pub use rlwe::Preset;
+#[cfg(feature = "service")]
+pub use service::{Service, ServiceOptions};
 
 #[cfg(feature = "server")]
 pub use {

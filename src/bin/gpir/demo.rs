@@ -1,9 +1,9 @@
-//! `gpir demo`: one lookup, step by step.
+//! `gpir demo`: one lookup from a server on loopback, step by step.
 
 use crate::{engine, output};
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use gpir::{Client, Database, Format, Layout};
+use gpir::{Client, Database, Format, Remote, RemoteOptions, Request, Service, ServiceOptions};
 use std::time::Instant;
 
 const RECORDS: usize = 100_000;
@@ -14,15 +14,22 @@ pub fn run() -> Result<()> {
     let primes = (2..).filter(is_prime).take(RECORDS).enumerate();
     let text: String = primes.map(|(i, prime)| format!("prime {i} is {prime}\n")).collect();
     let database = Database::from_reader(text.as_bytes(), Format::Lines)?;
-
-    let mut options = engine::cpu();
-    options.max_batch = Some(1);
-    let mut server = engine::load(&database, &options)?;
     let size = ByteSize(database.bytes());
-    output::print(format!("1. The server holds {RECORDS} primes, one to a record: {size}.\n"))?;
 
-    let mut client = Client::new(&Layout::from_bytes(&server.layout().to_bytes())?)?;
-    server.add_keys(client.keys())?;
+    let mut options = ServiceOptions::default();
+    options.listen.set_port(0);
+    options.engine = engine::cpu();
+    options.engine.max_batch = Some(1);
+    let service = Service::from_database("primes", database, &options)?;
+    let url = service.url();
+    output::print(format!(
+        "1. The server at {url} holds {RECORDS} primes, one to a record: {size}.\n"
+    ))?;
+
+    // `Remote::get` would take all these steps, but would not show its messages.
+    let remote = Remote::connect(&url, &RemoteOptions::default())?;
+    let mut client = Client::new(remote.layout())?;
+    send(&remote, &Request::keys(&client))?;
     let size = ByteSize(client.keys().len() as u64);
     output::print(format!("2. The client makes a secret, and sends {size} of keys, once.\n"))?;
 
@@ -35,7 +42,7 @@ pub fn run() -> Result<()> {
     ))?;
 
     let start = Instant::now();
-    let reply = server.answer(&[lookup.query()])?.replies.remove(0)?;
+    let reply = send(&remote, &Request::query(&client, std::slice::from_ref(&lookup)))?;
     output::print(format!(
         "4. The server computes on every record for {} ms, and cannot read its own reply:\n     {}\n",
         start.elapsed().as_millis(),
@@ -43,11 +50,19 @@ pub fn run() -> Result<()> {
     ))?;
 
     let record = client.decode(&lookup, &reply)?;
-    ensure!(database.record(INDEX) == Some(&record), "the lookup gave the wrong record");
+    let expected = text.lines().nth(INDEX as usize).map(str::as_bytes);
+    ensure!(expected == Some(&record), "the lookup gave the wrong record");
     output::print(format!(
         "5. The client decrypts it:\n     {}\n   That matches record {INDEX} of the database.\n",
         String::from_utf8_lossy(&record),
-    ))
+    ))?;
+    Ok(service.shutdown()?)
+}
+
+fn send(remote: &Remote, request: &Request) -> Result<Vec<u8>> {
+    let response = remote.send(request)?;
+    ensure!(response.status == 200, response.refusal());
+    Ok(response.body)
 }
 
 /// A message's size and last bytes. Its first bytes are a header that every message shares.

@@ -10,6 +10,7 @@ mod info;
 mod network;
 mod output;
 mod parse;
+mod serve;
 mod tune;
 
 use clap::Parser;
@@ -29,6 +30,8 @@ enum Command {
     Info(info::Args),
     /// Fetch records privately from a server, or from a file through the whole protocol
     Get(get::Args),
+    /// Answer queries over HTTP, in batches that all clients share
+    Serve(Box<serve::Args>),
     /// Measure the server, and check every reply
     Bench(bench::Args),
     /// Measure the best settings for this GPU, and save them for later runs
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Command::Build(args) => build::run(&args),
         Command::Info(args) => info::run(&args),
         Command::Get(args) => get::run(&args),
+        Command::Serve(args) => serve::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Tune(args) => tune::run(&args),
     };
