@@ -1,0 +1,14 @@
+//! The HTTP client over loopback sockets: against hostile mocks, real servers and nginx.
+
+#![cfg(unix)]
+
+mod bench;
+mod cli;
+mod key_files;
+mod mutations;
+mod nginx;
+mod privacy;
+mod session;
+mod support;
+mod transport;
+mod wgsl;

@@ -1,0 +1,153 @@
+//! A server whose every byte a test chooses.
+
+use super::database;
+use gpir::{BackendKind, Error, Layout, Options, Preset, Profile, Server};
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+/// A request as it arrived.
+#[derive(Clone)]
+pub struct Seen {
+    pub path: String,
+    pub headers: HashMap<String, String>,
+    pub body: Vec<u8>,
+    pub client_port: u16,
+}
+
+pub struct Mock {
+    pub url: String,
+    address: SocketAddr,
+    seen: Arc<Mutex<Vec<Seen>>>,
+    stopped: Arc<AtomicBool>,
+}
+
+impl Mock {
+    /// `answer` gives each whole response. An empty one hangs up.
+    pub fn new(mut answer: impl FnMut(&Seen) -> Vec<u8> + Send + 'static) -> Self {
+        Self::raw(move |seen, stream| match answer(seen) {
+            nothing if nothing.is_empty() => Err(io::ErrorKind::Other.into()),
+            response => stream.write_all(&response),
+        })
+    }
+
+    /// `serve` writes to the socket itself. An error hangs up.
+    pub fn raw(
+        serve: impl FnMut(&Seen, &mut TcpStream) -> io::Result<()> + Send + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let url = format!("http://{address}");
+        let mock = Self { url, address, seen: Arc::default(), stopped: Arc::default() };
+        let (serve, log, stopped) =
+            (Arc::new(Mutex::new(serve)), mock.seen.clone(), mock.stopped.clone());
+        thread::spawn(move || {
+            for stream in listener.incoming().take_while(|_| !stopped.load(SeqCst)) {
+                let (serve, log) = (serve.clone(), log.clone());
+                thread::spawn(move || -> io::Result<()> {
+                    let mut stream = BufReader::new(stream?);
+                    loop {
+                        let seen = read_request(&mut stream)?;
+                        log.lock().unwrap().push(seen.clone());
+                        serve.lock().unwrap()(&seen, stream.get_mut())?;
+                    }
+                });
+            }
+        });
+        mock
+    }
+
+    /// The requests since the last call.
+    pub fn take(&self) -> Vec<Seen> {
+        std::mem::take(&mut self.seen.lock().unwrap())
+    }
+
+    /// Their routes, such as "info keys query".
+    pub fn routes(&self) -> String {
+        let route = |seen: &Seen| seen.path.rsplit('/').next().unwrap().to_owned();
+        self.take().iter().map(route).collect::<Vec<_>>().join(" ")
+    }
+}
+
+impl Drop for Mock {
+    fn drop(&mut self) {
+        self.stopped.store(true, SeqCst);
+        // A last connection wakes the listener.
+        drop(TcpStream::connect(self.address));
+    }
+}
+
+fn read_request(stream: &mut BufReader<TcpStream>) -> io::Result<Seen> {
+    let mut lines =
+        stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let first = lines.next().ok_or(io::ErrorKind::UnexpectedEof)?;
+    let header = |line: String| line.split_once(": ").map(|(k, v)| (k.to_lowercase(), v.into()));
+    let headers: HashMap<String, String> = lines.filter_map(header).collect();
+    let mut body = vec![0; headers.get("content-length").map_or(0, |n| n.parse().unwrap())];
+    stream.read_exact(&mut body)?;
+    let client_port = stream.get_ref().peer_addr()?.port();
+    Ok(Seen { path: first.split(' ').nth(1).unwrap().into(), headers, body, client_port })
+}
+
+pub fn http(status: u16, body: impl AsRef<[u8]>) -> Vec<u8> {
+    let body = body.as_ref();
+    [format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n", body.len()).as_bytes(), body]
+        .concat()
+}
+
+pub fn info(layout: &Layout) -> String {
+    format!(r#"{{"layout":"{}"}}"#, hex::encode(layout.to_bytes()))
+}
+
+/// Answers as a real server would, for a mock to pass on or to spoil.
+pub struct Honest(Server);
+
+impl Honest {
+    pub fn new(tag: &str, count: usize) -> Self {
+        Self::with_preset(tag, count, Preset::Compact)
+    }
+
+    pub fn with_preset(tag: &str, count: usize, preset: Preset) -> Self {
+        let mut options = Options::default();
+        options.backend = Some(BackendKind::Cpu);
+        options.profile = Profile::built_in("a100");
+        options.preset = Some(preset);
+        options.max_batch = Some(8);
+        Self(Server::load(&database(tag, count), &options).unwrap())
+    }
+
+    pub fn answer(&mut self, seen: &Seen) -> Vec<u8> {
+        let layout = self.0.layout().clone();
+        if seen.path.ends_with("/v1/info") {
+            return http(200, info(&layout));
+        }
+        let outcome = if seen.path.ends_with("/v1/keys") {
+            self.0.add_keys(&seen.body).map(|()| vec![b"{}".to_vec()])
+        } else {
+            let queries: Vec<_> = seen.body.chunks(layout.query_bytes()).collect();
+            self.0.answer(&queries).and_then(|answers| answers.replies.into_iter().collect())
+        };
+        match outcome {
+            Ok(messages) => http(200, messages.concat()),
+            Err(Error::StaleLayout) => http(409, layout.to_bytes()),
+            Err(Error::UnknownKeys) => http(412, "unknown keys"),
+            Err(other) => http(400, other.to_string()),
+        }
+    }
+
+    /// With the last reply of a response damaged, so that it fails its checksum.
+    pub fn spoil(&mut self, seen: &Seen) -> Vec<u8> {
+        let mut response = self.answer(seen);
+        if let Some(tail) = response.last_chunk_mut::<1000>() {
+            tail.fill(0);
+        }
+        response
+    }
+
+    pub fn serve(mut self) -> Mock {
+        Mock::new(move |seen| self.answer(seen))
+    }
+}
