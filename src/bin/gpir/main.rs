@@ -7,8 +7,10 @@ mod devices;
 mod engine;
 mod get;
 mod info;
+mod network;
 mod output;
 mod parse;
+mod serve;
 mod tune;
 
 use clap::Parser;
@@ -24,10 +26,12 @@ enum Command {
     Devices(devices::Args),
     /// Make a database file from records of one size, or from lines
     Build(build::Args),
-    /// Describe a database, and how a server would run it
+    /// Describe a database file or URL, and how a server would run it
     Info(info::Args),
-    /// Fetch records through the whole protocol, with client and server in one process
+    /// Fetch records privately from a server, or from a file through the whole protocol
     Get(get::Args),
+    /// Answer queries over HTTP, in batches that all clients share
+    Serve(Box<serve::Args>),
     /// Measure the server, and check every reply
     Bench(bench::Args),
     /// Measure the best settings for this GPU, and save them for later runs
@@ -41,6 +45,7 @@ fn main() -> ExitCode {
         Command::Build(args) => build::run(&args),
         Command::Info(args) => info::run(&args),
         Command::Get(args) => get::run(&args),
+        Command::Serve(args) => serve::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Tune(args) => tune::run(&args),
     };
