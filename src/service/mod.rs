@@ -9,6 +9,8 @@ mod options;
 mod queue;
 mod refusal;
 mod source;
+#[cfg(test)]
+mod tests;
 mod version;
 
 pub use options::ServiceOptions;

@@ -40,7 +40,14 @@ pub async fn answer(
 
     let queries = body.chunks(layout.query_bytes()).map(|query| body.slice_ref(query));
     let mut response = Counted::reserve(&app, queries.len() * layout.reply_bytes())?;
-    for reply in version.queue.push(queries, &keys)? {
+    // A reload closes the old queue, and the client then needs no pause but the new layout.
+    let replies =
+        version.queue.push(queries, &keys).map_err(|busy| match database.version(&app) {
+            Ok(new) if new.layout != *layout => Refusal::Stale(new.layout.to_bytes()),
+            _ => busy,
+        })?;
+    drop((keys, body));
+    for reply in replies {
         let reply = reply.await.map_err(|_| Refusal::FAULT)?;
         response.bytes.reserve_exact(response.permit.num_permits() - response.bytes.len());
         response.bytes.extend_from_slice(&reply);

@@ -1,0 +1,138 @@
+//! A pretend GPU: the CPU backend, with little memory and failures to order.
+
+use crate::backend::{self, Selection};
+use crate::protocol::backend::{Array, Backend, Device, Output, Plaintexts, Step};
+use crate::protocol::plan::Plan;
+use crate::protocol::wire;
+use crate::rlwe::ciphertext::Ciphertext;
+use crate::service::hosted::Select;
+use crate::{BackendKind, Error, Profile, Result, RowSelKernel};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+/// What a table's plaintext takes on this card. A key slot takes one byte.
+pub const PLAINTEXT: u64 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Event {
+    Submit(usize),
+    Collect,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub free: u64,
+    /// How many of the next loads fail.
+    pub failing_loads: usize,
+    pub faulty: bool,
+    pub garbles: bool,
+    /// The time that each batch claims to have taken.
+    pub batch_time: Duration,
+    pub events: Vec<Event>,
+}
+
+#[derive(Default)]
+pub struct Card {
+    state: Mutex<State>,
+    /// Loads wait while a test holds this.
+    pub load_gate: Mutex<()>,
+}
+
+impl Card {
+    pub fn with_memory(free: u64) -> Arc<Self> {
+        Arc::new(Self { state: State { free, ..State::default() }.into(), ..Self::default() })
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    pub fn select(self: &Arc<Self>) -> Select {
+        let card = self.clone();
+        Box::new(move || {
+            let Selection { device, mut info, reason } = backend::select(Some(BackendKind::Cpu))?;
+            (info.backend, info.free_bytes) = (BackendKind::Wgpu, Some(card.state().free));
+            Ok(Selection { device: Box::new(Empty(card.clone(), device)), info, reason })
+        })
+    }
+}
+
+struct Empty(Arc<Card>, Box<dyn Device>);
+
+impl Device for Empty {
+    fn name(&self) -> String {
+        "a pretend card".into()
+    }
+
+    fn profile(&self) -> Profile {
+        self.1.profile()
+    }
+
+    fn gemm(&self) -> RowSelKernel {
+        self.1.gemm()
+    }
+
+    fn bytes_needed(&self, plan: &Plan) -> Result<u64> {
+        Ok((plan.shape.rows * plan.shape.lanes()) as u64 * PLAINTEXT + plan.key_slots as u64)
+    }
+
+    fn bytes_free(&self) -> Result<Option<u64>> {
+        Ok(Some(self.0.state().free))
+    }
+
+    fn start(self: Box<Self>, plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>> {
+        let (bytes, Self(card, cpu)) = (self.bytes_needed(plan)?, *self);
+        drop(card.load_gate.lock());
+        let failing = card.state().failing_loads;
+        if failing > 0 {
+            card.state().failing_loads -= 1;
+            return Err(Error::Device("the load failed".into()));
+        }
+        card.state().free -= bytes;
+        Ok(Box::new(Loaded { cpu: cpu.start(plan, plaintexts)?, card, bytes }))
+    }
+}
+
+struct Loaded {
+    card: Arc<Card>,
+    cpu: Box<dyn Backend>,
+    bytes: u64,
+}
+
+impl Backend for Loaded {
+    fn load_keys(&mut self, slot: usize, keys: &wire::Keys) -> Result<()> {
+        self.cpu.load_keys(slot, keys)
+    }
+
+    fn prepare(&mut self, batch: usize, steps: &[Step], profile: &Profile) -> Result<()> {
+        self.cpu.prepare(batch, steps, profile)
+    }
+
+    fn submit(&mut self, batch: usize, input: &[u32]) -> Result<()> {
+        self.card.state().events.push(Event::Submit(batch));
+        self.cpu.submit(batch, input)
+    }
+
+    fn collect(&mut self) -> Result<Output> {
+        let (mut output, mut state) = (self.cpu.collect()?, self.card.state());
+        state.events.push(Event::Collect);
+        if state.faulty {
+            return Err(Error::Device("it fell off the bus".into()));
+        }
+        if state.garbles {
+            output.bodies.reverse();
+        }
+        output.phases = crate::Phases { row_select: state.batch_time, ..Default::default() };
+        Ok(output)
+    }
+
+    fn read(&mut self, array: Array, query: usize, index: usize) -> Ciphertext {
+        self.cpu.read(array, query, index)
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        self.card.state().free += self.bytes;
+    }
+}

@@ -1,0 +1,223 @@
+//! What needs a card that is small, slow or broken. `tests/service` has the rest.
+
+mod card;
+
+use super::{Service, ServiceOptions, Source};
+use crate::protocol::seal::PAYLOAD_BYTES;
+use crate::{Client, Database, Error, Format, Layout, Profile, Result};
+use card::Event::{Collect, Submit};
+use card::{Card, PLAINTEXT};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+use tempfile::TempDir;
+
+/// Room for one plaintext and its key slots, but not for two.
+const ONE: u64 = PLAINTEXT * 3 / 2;
+
+struct Rig {
+    service: Service,
+    card: Arc<Card>,
+    folder: TempDir,
+}
+
+/// A database whose first record is `byte` repeated.
+fn build(folder: &TempDir, name: &str, byte: u8, plaintexts: usize) {
+    let input = vec![byte; plaintexts * PAYLOAD_BYTES];
+    Database::build(&input[..], Format::Records(4), folder.path().join(name)).unwrap();
+}
+
+#[track_caller]
+fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(120), "it never happened");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+impl Rig {
+    fn start(card: Arc<Card>) -> Result<Self> {
+        let folder = tempfile::tempdir().unwrap();
+        build(&folder, "db", 1, 1);
+        let mut options = ServiceOptions::default();
+        options.listen.set_port(0);
+        (options.engine.max_batch, options.engine.profile) = (Some(4), Profile::built_in("a100"));
+        let sources = vec![("db".into(), Source::open(&folder.path().join("db"))?)];
+        Ok(Self { service: Service::start(sources, &options, card.select())?, card, folder })
+    }
+
+    fn with_memory(free: u64) -> Self {
+        Self::start(Card::with_memory(free)).unwrap()
+    }
+
+    fn call(&self, path: &str, body: Option<&[u8]>) -> (u16, Vec<u8>) {
+        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+        let (agent, url) = (config.build().new_agent(), self.service.url() + path);
+        let response = body.map_or_else(|| agent.get(&url).call(), |b| agent.post(&url).send(b));
+        let mut response = response.unwrap();
+        (response.status().as_u16(), response.body_mut().read_to_vec().unwrap())
+    }
+
+    fn health(&self) -> u16 {
+        self.call("/healthz", None).0
+    }
+
+    fn layout(&self) -> Layout {
+        self.service.app.databases[0].current().unwrap().layout.clone()
+    }
+
+    fn join(&self) -> Client {
+        let client = Client::new(&self.layout()).unwrap();
+        assert_eq!(self.call("/v1/keys", Some(client.keys())).0, 200);
+        client
+    }
+
+    /// The status of a request for the first record, `count` times over.
+    fn ask(&self, client: &Client, count: usize) -> u16 {
+        self.call("/v1/query", Some(&client.lookup(0).unwrap().query().repeat(count))).0
+    }
+
+    fn first_record(&self) -> Vec<u8> {
+        let mut client = self.join();
+        let lookup = client.lookup(0).unwrap();
+        client.decode(&lookup, &self.call("/v1/query", Some(lookup.query())).1).unwrap()
+    }
+}
+
+#[test]
+fn a_wrong_known_answer_stops_the_start() {
+    let card = Card::with_memory(ONE);
+    card.state().garbles = true;
+    assert!(Rig::start(card).err().unwrap().to_string().contains("known-answer"));
+}
+
+#[test]
+fn a_wrong_known_answer_stops_a_reload() {
+    let rig = Rig::with_memory(3 * ONE);
+    build(&rig.folder, "db", 2, 1);
+    rig.card.state().garbles = true;
+    assert!(rig.service.reload().unwrap_err().to_string().contains("known-answer"));
+    rig.card.state().garbles = false;
+    assert_eq!(rig.first_record(), [1; 4]);
+}
+
+#[test]
+fn a_fault_makes_it_unhealthy() {
+    let rig = Rig::with_memory(ONE);
+    let client = rig.join();
+    rig.card.state().faulty = true;
+    assert_eq!(rig.ask(&client, 10), 503);
+    eventually(|| rig.service.health().is_err());
+    assert_eq!((rig.health(), rig.ask(&client, 1)), (503, 503));
+    let error = rig.service.shutdown().unwrap_err();
+    assert_eq!(error.to_string(), "device fault: it fell off the bus");
+}
+
+#[test]
+fn spare_key_slots_never_make_a_database_too_large() {
+    for (spare, slots) in [(0, 4), (4 * 12, 16), (PLAINTEXT, 64)] {
+        let free = PLAINTEXT + 4 + spare;
+        assert_eq!(Rig::with_memory(free).card.state().free, free - PLAINTEXT - slots);
+    }
+}
+
+#[test]
+fn the_old_version_serves_while_the_new_one_loads_beside_it() {
+    let rig = Rig::with_memory(3 * ONE);
+    let free = rig.card.state().free;
+    build(&rig.folder, "db", 2, 1);
+    thread::scope(|scope| {
+        let gate = rig.card.load_gate.lock();
+        let reload = scope.spawn(|| rig.service.reload());
+        assert_eq!((rig.first_record(), rig.health()), (vec![1; 4], 200));
+        drop(gate);
+        reload.join().unwrap().unwrap();
+    });
+    assert_eq!(rig.first_record(), [2; 4]);
+    assert_eq!(rig.card.state().free, free);
+}
+
+#[test]
+fn versions_that_do_not_fit_together_are_swapped_and_the_keys_stay() {
+    let rig = Rig::with_memory(ONE);
+    let client = rig.join();
+    build(&rig.folder, "db", 2, 1);
+    thread::scope(|scope| {
+        let gate = rig.card.load_gate.lock();
+        let reload = scope.spawn(|| rig.service.reload());
+        eventually(|| rig.health() == 503);
+        assert_eq!(rig.ask(&client, 1), 503);
+        drop(gate);
+        reload.join().unwrap().unwrap();
+    });
+    let mut query = client.lookup(0).unwrap().query().to_vec();
+    query[8..40].copy_from_slice(&rig.layout().id());
+    assert_eq!(rig.call("/v1/query", Some(&query)).0, 200);
+    assert_eq!(rig.first_record(), [2; 4]);
+}
+
+#[test]
+fn a_version_too_large_for_the_card_leaves_the_old_one_loaded() {
+    let rig = Rig::with_memory(ONE);
+    build(&rig.folder, "db", 2, 2);
+    rig.card.state().failing_loads = 1;
+    assert!(matches!(rig.service.reload(), Err(Error::DoesNotFit { free: ONE, .. })));
+    assert_eq!(rig.first_record(), [1; 4]);
+}
+
+#[test]
+fn a_failed_swap_brings_the_old_version_back_or_is_a_fault() {
+    let rig = Rig::with_memory(ONE);
+    build(&rig.folder, "db", 2, 1);
+    rig.card.state().failing_loads = 1;
+    rig.service.reload().unwrap_err();
+    assert_eq!((rig.first_record(), rig.health()), (vec![1; 4], 200));
+
+    rig.card.state().failing_loads = 2;
+    rig.service.reload().unwrap_err();
+    assert_eq!(rig.health(), 503);
+    assert!(rig.service.shutdown().unwrap_err().to_string().contains("cannot bring back"));
+}
+
+#[test]
+#[cfg(unix)]
+fn a_file_that_was_overwritten_is_not_brought_back() {
+    let rig = Rig::with_memory(ONE);
+    Database::build(&[2; 4][..], Format::Records(4), rig.folder.path().join("new")).unwrap();
+    fs::copy(rig.folder.path().join("new"), rig.folder.path().join("db")).unwrap();
+    rig.card.state().failing_loads = 1;
+    rig.service.reload().unwrap_err();
+    assert!(rig.service.health().unwrap_err().to_string().contains("overwritten in place"));
+}
+
+#[test]
+fn a_second_batch_waits_until_it_is_full_and_then_overlaps_the_first() {
+    let rig = Rig::with_memory(ONE);
+    let client = rig.join();
+    rig.card.state().batch_time = Duration::from_secs(60);
+    assert_eq!(rig.ask(&client, 1), 200);
+
+    // The batcher now believes that a batch is far from its end.
+    rig.card.state().events.clear();
+    let events = || rig.card.state().events.clone();
+    let queue = &rig.service.app.databases[0].current().unwrap().queue;
+    thread::scope(|scope| {
+        let ask = |count| {
+            scope.spawn({
+                let (rig, client) = (&rig, &client);
+                move || assert_eq!(rig.ask(client, count), 200)
+            })
+        };
+        ask(1);
+        eventually(|| events() == [Submit(1)]);
+        ask(3);
+        eventually(|| queue.oldest_arrival().is_some());
+        thread::sleep(Duration::from_millis(200));
+        assert_eq!(events(), [Submit(1)]);
+        ask(1);
+        eventually(|| events().len() == 3);
+        queue.close();
+    });
+    assert_eq!(events(), [Submit(1), Submit(4), Collect, Collect]);
+}

@@ -1,0 +1,12 @@
+//! `gpir serve`, as a process behind real sockets.
+
+#![cfg(unix)]
+
+mod batches;
+mod keys;
+mod limits;
+mod mutations;
+mod reload;
+mod routes;
+mod security;
+mod support;
