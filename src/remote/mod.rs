@@ -1,6 +1,7 @@
 //! The blocking HTTP client: a session, driven over a socket, with its keys in files.
 
 mod key_files;
+mod resolver;
 mod transport;
 
 use crate::{Error, Layout, Request, Response, Result, Session, Step};

@@ -1,6 +1,7 @@
 //! Requests over HTTP/1.1, on one connection that is kept alive.
 
 use super::RemoteOptions;
+use super::resolver::Remembering;
 use crate::{Error, Request, Response, Result};
 use std::io::{ErrorKind, Read};
 use std::net::IpAddr;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use ureq::http::{HeaderValue, Uri};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::unversioned::transport::DefaultConnector;
 use ureq::{Agent, Proxy, RequestBuilder};
 
 const HEADER_BYTES: usize = 16 << 10;
@@ -61,7 +63,11 @@ impl Transport {
             origin,
             authorization: options.token.as_deref().map(bearer).transpose()?,
             timeout,
-            agent: config.build().new_agent(),
+            agent: Agent::with_parts(
+                config.build(),
+                DefaultConnector::new(),
+                Remembering::default(),
+            ),
         })
     }
 

@@ -4,6 +4,8 @@ use crate::support::*;
 use gpir::{Error, Preset, Remote, RemoteOptions};
 use std::collections::{BTreeMap, HashSet};
 
+type Outcome = gpir::Result<Vec<Vec<u8>>>;
+
 /// In range or not, and repeated or not.
 const CALLS: [[u64; 2]; 4] = [[0, 1], [7, 7], [2999, 40], [u64::MAX, 3000]];
 
@@ -18,7 +20,7 @@ fn cleartext(seen: &Seen) -> String {
 
 /// Runs each call against a server of its own, and gives the traffic that they all share.
 #[track_caller]
-fn same_traffic(server: impl Fn() -> Mock) -> (Vec<Seen>, [gpir::Result<Vec<Vec<u8>>>; 4]) {
+fn same_traffic(server: impl Fn() -> Mock) -> (Vec<Seen>, [Outcome; 4]) {
     let mut traffic = Vec::new();
     let outcomes = CALLS.map(|indices| {
         let mock = server();

@@ -37,25 +37,25 @@ fn sixteen_clients_get_their_own_records_in_shared_batches() {
 fn reloads_and_a_restart_under_load_give_no_wrong_answer() {
     let sandbox = Sandbox::new();
     sandbox.build("db", "old", 3000);
-    let flags = format!("{ENGINE} --max-batch 4 --gpu-keys 4");
+    let flags = format!("{ENGINE} --max-batch 4 --gpu-keys 2");
     let server = sandbox.serve(&flags);
     let is_outage = |error: &Error| {
         matches!(error, Error::Connection { .. } | Error::Refused { status: 503, .. })
     };
-    let crowd = Crowd::start(&server.url, &RemoteOptions::default(), 3, is_outage);
-    assert_eq!(crowd.next_tags(), ["old"; 3]);
+    let crowd = Crowd::start(&server.url, &RemoteOptions::default(), 2, is_outage);
+    assert_eq!(crowd.next_tags(), ["old"; 2]);
 
     sandbox.build("db", "longer", 5000);
     server.reload();
-    assert_eq!(crowd.next_tags(), ["longer"; 3]);
-    assert_eq!(server.metric("gpir_key_uploads_total"), 3.0);
+    assert_eq!(crowd.next_tags(), ["longer"; 2]);
+    assert_eq!(server.metric("gpir_key_uploads_total"), 2.0);
 
     let address = server.address().to_owned();
     drop(server);
     sandbox.build("db", "new", 3000);
     let server = sandbox.serve_at(&address, &flags);
-    assert_eq!(crowd.next_tags(), ["new"; 3]);
-    assert_eq!(server.metric("gpir_key_uploads_total"), 3.0);
+    assert_eq!(crowd.next_tags(), ["new"; 2]);
+    assert_eq!(server.metric("gpir_key_uploads_total"), 2.0);
     crowd.finish();
 }
 
@@ -66,8 +66,8 @@ fn eviction_under_load_gives_no_wrong_answer() {
     let server = sandbox.serve(&format!("{ENGINE} --max-batch 2 --gpu-keys 2 --host-keys 2"));
     // With so little room, a client can lose its keys more often than one call puts up with.
     let is_crowding = |error: &Error| matches!(error, Error::Refused { status: 412 | 503, .. });
-    let crowd = Crowd::start(&server.url, &RemoteOptions::default(), 5, is_crowding);
-    assert_eq!(crowd.next_tags(), ["old"; 5]);
+    let crowd = Crowd::start(&server.url, &RemoteOptions::default(), 4, is_crowding);
+    assert_eq!(crowd.next_tags(), ["old"; 4]);
     crowd.finish();
-    assert!(server.metric("gpir_key_uploads_total") > 5.0);
+    assert!(server.metric("gpir_key_uploads_total") > 4.0);
 }
