@@ -7,8 +7,12 @@ use super::refusal::Refusal;
 use axum::body::Bytes;
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
+
+/// How often a full queue is searched for abandoned queries. A search for every refusal would keep
+/// the lock from the batcher, just when the load is highest.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
 
 /// One checked query.
 pub struct Job {
@@ -23,6 +27,7 @@ pub struct Job {
 struct State {
     jobs: VecDeque<Job>,
     closed: bool,
+    swept: Option<Instant>,
 }
 
 pub struct Queue {
@@ -48,13 +53,15 @@ impl Queue {
         if state.closed {
             return Err(Refusal::Busy("this version of the database is being taken down"));
         }
-        if state.jobs.len() >= self.capacity {
+        let arrival = Instant::now();
+        let sweep_is_due = state.swept.is_none_or(|swept| arrival >= swept + SWEEP_INTERVAL);
+        if state.jobs.len() >= self.capacity && sweep_is_due {
             state.jobs.retain(|job| self.is_wanted(job));
+            state.swept = Some(arrival);
         }
         if state.jobs.len() >= self.capacity {
             return Err(Refusal::Busy("the queue is full"));
         }
-        let arrival = Instant::now();
         let enter = |query| {
             let (reply, receiver) = oneshot::channel();
             state.jobs.push_back(Job { query, keys: keys.clone(), arrival, reply });

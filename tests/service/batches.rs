@@ -74,13 +74,13 @@ fn sigterm_answers_the_queue_and_refuses_the_rest() {
     let folder = Folder::new();
     let mut served = folder.serve("db --max-batch 1");
     let mut client = served.join("");
-    let (lookups, body) = lookups(&client, 0..32);
+    let (lookups, body) = lookups(&client, 0..64);
     let stream = served.begin_query(&body);
     let _idle = served.connect();
     eventually(|| served.queued() > 0.0);
     served.signal("TERM");
     eventually(|| served.get("/healthz").status == 503);
     served.get("/v1/info").refused(503, "busy", "shutting down");
-    assert_eq!(decode(&mut client, &lookups, &Answer::read(stream).ok())[31], "old 31");
+    assert_eq!(decode(&mut client, &lookups, &Answer::read(stream).ok())[63], "old 63");
     assert_eq!(served.exit_code(), Some(0));
 }

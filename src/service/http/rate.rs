@@ -89,10 +89,12 @@ impl RateLimit {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use axum::http::{HeaderName, HeaderValue};
 
     fn sender(peer: &str, forwarded: &[&str]) -> Sender {
-        let name = "x-forwarded-for".parse::<axum::http::HeaderName>().unwrap();
-        let headers = forwarded.iter().map(|line| (name.clone(), line.parse().unwrap())).collect();
+        let name = HeaderName::from_static("x-forwarded-for");
+        let value = |line: &str| HeaderValue::from_bytes(line.as_bytes()).unwrap();
+        let headers = forwarded.iter().map(|line| (name.clone(), value(line))).collect();
         let trusted = ["10.0.0.1", "127.0.0.2"].map(|proxy| proxy.parse().unwrap());
         Sender::identify(peer.parse().unwrap(), &headers, &trusted)
     }
