@@ -37,7 +37,7 @@ fn sixteen_clients_get_their_own_records_in_shared_batches() {
 fn reloads_and_a_restart_under_load_give_no_wrong_answer() {
     let sandbox = Sandbox::new();
     sandbox.build("db", "old", 3000);
-    let flags = format!("{ENGINE} --max-batch 4 --gpu-keys 2");
+    let flags = format!("{ENGINE} --max-batch 2 --gpu-keys 2");
     let server = sandbox.serve(&flags);
     let is_outage = |error: &Error| {
         matches!(error, Error::Connection { .. } | Error::Refused { status: 503, .. })
