@@ -51,7 +51,10 @@ fn certify(folder: &Folder, key_file: &str) -> TlsConfig {
     folder.write("cert", made.cert.pem());
     folder.write(key_file, made.signing_key.serialize_pem());
     let root = Certificate::from_der(made.cert.der()).to_owned();
-    TlsConfig::builder().root_certs(RootCerts::new_with_certs(&[root])).build()
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
+    let provider = rustls::crypto::ring::default_provider();
+    let config = TlsConfig::builder().unversioned_rustls_crypto_provider(provider.into());
+    config.root_certs(RootCerts::new_with_certs(&[root])).build()
 }
 
 #[test]
