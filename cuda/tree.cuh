@@ -187,8 +187,9 @@ DEVICE void op_digits(const TreeArgs& args) {
 }
 
 // Grid x: digit and limb.
+template <class Node>
 DEVICE void op_forward(const TreeArgs& args) {
-  const u64 at = blockIdx.y * gridDim.x + blockIdx.x;
+  const u64 at = blockIdx.y * Node::POLYS * Node::gadget().digits * LIMBS + blockIdx.x;
   const int limb = blockIdx.x % LIMBS;
   Values x[1];
   load(x[0], args.digits + at / LIMBS * N);
@@ -215,10 +216,15 @@ DEVICE void op_accumulate(const TreeArgs& args) {
   node.write(own, image, limb, half, dynamic_shared(), false);
 }
 
-// Defines one kind of node's kernels: name_stage, name_inverse and so on.
-#define TREE_KERNELS(name, Node)                                                                   \
-  KERNEL void __launch_bounds__(THREADS, TREE_BLOCKS) name##_stage(TreeArgs a) { stage<Node>(a); } \
-  KERNEL void __launch_bounds__(THREADS) name##_inverse(TreeArgs a) { op_inverse<Node>(a); }       \
-  KERNEL void __launch_bounds__(THREADS) name##_digits(TreeArgs a) { op_digits<Node>(a); }         \
-  KERNEL void __launch_bounds__(THREADS) name##_forward(TreeArgs a) { op_forward(a); }             \
+// Defines one kind of node's kernels. The host compiles each tree's file twice, side by side, with
+// and without OP_KERNELS, which shortens the first start.
+#ifdef OP_KERNELS
+#define TREE_KERNELS(name, Node)                                                             \
+  KERNEL void __launch_bounds__(THREADS) name##_inverse(TreeArgs a) { op_inverse<Node>(a); } \
+  KERNEL void __launch_bounds__(THREADS) name##_digits(TreeArgs a) { op_digits<Node>(a); }   \
+  KERNEL void __launch_bounds__(THREADS) name##_forward(TreeArgs a) { op_forward<Node>(a); } \
   KERNEL void __launch_bounds__(THREADS) name##_accumulate(TreeArgs a) { op_accumulate<Node>(a); }
+#else
+#define TREE_KERNELS(name, Node) \
+  KERNEL void __launch_bounds__(THREADS, TREE_BLOCKS) name##_stage(TreeArgs a) { stage<Node>(a); }
+#endif

@@ -46,6 +46,9 @@ const SOURCES: &[(&str, &str)] = &sources![
     "wgmma.cuh",
 ];
 
+/// The first sources again, for their operation-level kernels.
+const OP_FILES: [&str; 3] = ["fold_round_op.cu", "expand_level_op.cu", "complete_selectors_op.cu"];
+
 /// The kernels of one `.cu` file.
 pub fn kernel_names(file: &str) -> Vec<String> {
     let stem = file.trim_end_matches(".cu");
@@ -65,7 +68,10 @@ pub fn kernel_names(file: &str) -> Vec<String> {
         "unpack" => with("", "unpack_key unpack_query load_plaintext"),
         "finish" => with("", "finish"),
         "ceilings" => with("ceiling_", "memory multiply tensor ntt"),
-        _ => with(stem, "_stage _inverse _digits _forward _accumulate"),
+        _ => match stem.strip_suffix("_op") {
+            Some(tree) => with(tree, "_inverse _digits _forward _accumulate"),
+            None => with(stem, "_stage"),
+        },
     }
 }
 
@@ -126,7 +132,12 @@ impl Variant {
             }
             None => Ok((name, text.to_owned())),
         };
-        SOURCES.iter().map(read).chain([Ok(("parameters.cuh", constants::header(self)))]).collect()
+        let mut files: Vec<_> = SOURCES.iter().map(read).collect::<Result<_>>()?;
+        for (at, name) in OP_FILES.into_iter().enumerate() {
+            files.push((name, format!("#define OP_KERNELS\n#line 1\n{}", files[at].1)));
+        }
+        files.push(("parameters.cuh", constants::header(self)));
+        Ok(files)
     }
 }
 

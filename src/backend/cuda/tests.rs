@@ -124,27 +124,30 @@ fn open() -> Box<dyn Device> {
     super::find().unwrap().swap_remove(0).device
 }
 
-/// The card's own profile, and those of the cards whose kernels it can also run.
-fn profiles() -> Vec<Profile> {
-    let own = open().profile();
-    let others = ["a100", "rtx5090"].map(|card| Profile::built_in(card).unwrap());
-    let others: Vec<_> =
-        others.into_iter().filter(|other| other.shared_bytes <= own.shared_bytes).collect();
-    [vec![own], others].concat()
+/// The suite is cut into small tests, so that racecheck can run them side by side.
+macro_rules! on_the_card {
+    ($($name:ident: $check:ident($profile:expr, $rowsels:expr);)*) => {$(
+        #[test]
+        #[ignore = "needs a CUDA device"]
+        fn $name() {
+            suite::$check(&open, &$profile, $rowsels);
+        }
+    )*};
 }
 
-#[test]
-#[ignore = "needs a CUDA device"]
-fn every_step_matches_the_reference() {
-    for profile in profiles() {
-        suite::every_step_matches_the_reference(&open, &profile, &ROWSELS);
-    }
+/// Another card's profile, within the shared memory of this one.
+fn profile_of(card: &str) -> Profile {
+    let profile = Profile::built_in(card).unwrap();
+    Profile { shared_bytes: profile.shared_bytes.min(open().profile().shared_bytes), ..profile }
 }
 
-#[test]
-#[ignore = "needs a CUDA device"]
-fn every_plan_gives_the_same_replies() {
-    suite::every_plan_gives_the_same_replies(&open, &open().profile(), &ROWSELS);
+on_the_card! {
+    steps_match_with_own_profile: every_step_matches_the_reference(open().profile(), &ROWSELS);
+    steps_match_as_a100: every_step_matches_the_reference(profile_of("a100"), &ROWSELS);
+    steps_match_as_rtx5090: every_step_matches_the_reference(profile_of("rtx5090"), &ROWSELS);
+    plans_agree_with_tensor: every_plan_gives_the_same_replies(open().profile(), &ROWSELS[..1]);
+    plans_agree_with_transposed: every_plan_gives_the_same_replies(open().profile(), &ROWSELS[1..2]);
+    plans_agree_with_p_major: every_plan_gives_the_same_replies(open().profile(), &ROWSELS[2..]);
 }
 
 #[test]
@@ -172,7 +175,8 @@ fn large_batches_agree_under_every_profile() {
     let mut case = Case::new(Preset::Compact, [70, 150, 1], 70);
     let sizes = [70, 1, 3, 8, 12, 16, 17, 32, 33];
     let mut replies = Vec::new();
-    for (profile, tile_polys) in profiles().into_iter().zip([64, 32, 16]) {
+    let profiles = [open().profile(), profile_of("a100"), profile_of("rtx5090")];
+    for (profile, tile_polys) in profiles.into_iter().zip([64, 32, 16]) {
         for rowsel in ROWSELS {
             // Also with no graph, with the smallest slices, and with op-level work in pieces.
             let graphs = tile_polys == 64;
