@@ -14,7 +14,7 @@ use crate::protocol::profile::Profile;
 use crate::protocol::shape::Shape;
 use crate::rlwe::ciphertext::Ciphertext;
 use rayon::prelude::*;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 const ROWSELS: [RowSelKernel; 3] =
     [RowSelKernel::Tensor, RowSelKernel::Transposed, RowSelKernel::PMajor];
@@ -120,16 +120,24 @@ fn every_gemm_tiling_covers_its_batch_and_fits_its_card() {
     }
 }
 
+/// Tests take turns on the card, so that a sanitizer never sees one's graph capture beside
+/// another's module load.
+fn take_turn() -> MutexGuard<'static, ()> {
+    static CARD: Mutex<()> = Mutex::new(());
+    CARD.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn open() -> Box<dyn Device> {
     super::find().unwrap().swap_remove(0).device
 }
 
-/// The suite is cut into small tests, so that racecheck can run them side by side.
+/// The suite is cut into small tests, so that racecheck can run each in a process of its own.
 macro_rules! on_the_card {
     ($($name:ident: $check:ident($profile:expr, $rowsels:expr);)*) => {$(
         #[test]
         #[ignore = "needs a CUDA device"]
         fn $name() {
+let _turn = take_turn();
             suite::$check(&open, &$profile, $rowsels);
         }
     )*};
@@ -153,6 +161,7 @@ on_the_card! {
 #[test]
 #[ignore = "needs a CUDA device"]
 fn the_deepest_tree_matches_the_reference() {
+    let _turn = take_turn();
     let case = Case::new(Preset::Compact, [600, 2, 1], 1);
     case.check_steps(open(), &case.plan(None, RowSelKernel::Tensor, open().profile()));
 }
@@ -160,6 +169,7 @@ fn the_deepest_tree_matches_the_reference() {
 #[test]
 #[ignore = "needs a CUDA device"]
 fn every_gemm_kernel_decodes() {
+    let _turn = take_turn();
     let mut case = Case::new(Preset::Compact, [2, 1, 1], 17);
     let (own, sizes) = (open().profile(), [17, 13, 9, 5, 1]);
     let twin = Profile { warpgroups: false, ..own.clone() };
@@ -172,6 +182,7 @@ fn every_gemm_kernel_decodes() {
 #[test]
 #[ignore = "needs a CUDA device"]
 fn large_batches_agree_under_every_profile() {
+    let _turn = take_turn();
     let mut case = Case::new(Preset::Compact, [70, 150, 1], 70);
     let sizes = [70, 1, 3, 8, 12, 16, 17, 32, 33];
     let mut replies = Vec::new();
