@@ -39,6 +39,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // Mesa's device-selection layer asks the desktop, and prints errors where there is none.
+    if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: no other thread has started.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     let outcome = match Command::parse() {
         Command::Demo => demo::run(),
         Command::Devices(args) => devices::run(&args),
