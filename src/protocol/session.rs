@@ -4,7 +4,7 @@
 //! The indices themselves reach nothing but [`Client::lookup`].
 
 use super::client::{Client, Lookup};
-use super::exchange::{Request, Response, printable};
+use super::exchange::{Request, Response, max_queries, printable};
 use super::keypair::KeyPair;
 use super::layout::Layout;
 use super::wire::{self, Kind};
@@ -21,9 +21,6 @@ const MAX_UPLOADS: u32 = 3;
 const MAX_WAITS: u32 = 6;
 const FIRST_WAIT: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
-/// The limits on one request, which every server accepts.
-const MAX_QUERIES: usize = 64;
-const MAX_RESPONSE_BYTES: usize = 16 << 20;
 
 /// What the driver of a [`Session`] does next.
 pub enum Step {
@@ -239,7 +236,7 @@ impl Call {
     /// The request for the first lookups that have no reply.
     fn ask(&mut self, client: &Client) -> Result<Step> {
         let reply_bytes = client.layout.reply_bytes();
-        let most = (MAX_RESPONSE_BYTES / reply_bytes).clamp(1, MAX_QUERIES);
+        let most = max_queries(&client.layout);
         let (first, end) = (self.replies.len(), self.indices.len().min(self.replies.len() + most));
         for &index in &self.indices[self.lookups.len()..end] {
             self.lookups.push(client.lookup(index)?);

@@ -67,5 +67,5 @@ fn send(remote: &Remote, request: &Request) -> Result<Vec<u8>> {
 
 /// A message's size and last bytes. Its first bytes are a header that every message shares.
 fn glimpse(message: &[u8]) -> String {
-    format!("...{} ({} bytes)", output::hex(&message[message.len() - 24..]), message.len())
+    format!("...{} ({} bytes)", hex::encode(&message[message.len() - 24..]), message.len())
 }

@@ -38,10 +38,6 @@ pub fn bytes(count: u64) -> String {
     }
 }
 
-pub fn hex(bytes: &[u8]) -> String {
-    hex::encode(bytes)
-}
-
 /// The matrix of plaintexts.
 #[derive(Serialize)]
 pub struct Shape {

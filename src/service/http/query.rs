@@ -3,6 +3,7 @@
 use super::App;
 use super::guard::Call;
 use super::routes::Named;
+use crate::protocol::exchange::max_queries;
 use crate::protocol::wire::{self, Id};
 use crate::service::refusal::Refusal;
 use crate::service::version::Version;
@@ -13,13 +14,6 @@ use axum::extract::State;
 use std::sync::Arc;
 use std::time::Instant;
 use tokio::sync::OwnedSemaphorePermit;
-
-const MAX_QUERIES: usize = 64;
-const MAX_RESPONSE_BYTES: usize = 16 << 20;
-
-pub fn max_queries(layout: &Layout) -> usize {
-    (MAX_RESPONSE_BYTES / layout.reply_bytes()).clamp(1, MAX_QUERIES)
-}
 
 pub async fn answer(
     State(app): State<Arc<App>>,

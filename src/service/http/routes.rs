@@ -2,6 +2,7 @@
 
 use super::guard::{Call, guard};
 use super::{App, query};
+use crate::protocol::exchange::max_queries;
 use crate::protocol::wire::{Kind, Reader};
 use crate::service::refusal::Refusal;
 use crate::service::version::Version;
@@ -74,7 +75,7 @@ async fn info(State(app): State<Arc<App>>, database: Named) -> Result<Response, 
     let [rows, columns, planes] = layout.dimensions();
     Ok(json_line(&json!({
         "layout": hex::encode(layout.to_bytes()),
-        "max_queries": query::max_queries(layout),
+        "max_queries": max_queries(layout),
         "name": app.databases[database.0].name,
         "version": hex::encode(layout.version()),
         "preset": layout.preset().to_string(),

@@ -37,8 +37,8 @@ pub fn measure(
     ensure!(
         version == layout.version(),
         "--db has version {} but the server has {}; give the file that it serves",
-        output::hex(&version),
-        output::hex(&layout.version()),
+        hex::encode(version),
+        hex::encode(layout.version()),
     );
     let files = clients as u64 + SPARE_FILES;
     let allowed =
