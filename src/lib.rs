@@ -49,6 +49,7 @@ mod service;
 pub use error::{Error, Result};
 pub use protocol::client::{Client, Lookup};
 pub use protocol::exchange::{Request, Response};
+pub use protocol::keyword::Row;
 pub use protocol::layout::{Layout, MAX_RECORD_BYTES};
 pub use protocol::session::{Session, Step};
 #[cfg(feature = "http")]
@@ -60,7 +61,7 @@ pub use service::{Service, ServiceOptions};
 #[cfg(feature = "server")]
 pub use {
     backend::{BackendKind, DeviceInfo, devices},
-    database::{Database, Format},
+    database::{Database, Format, Keying, Summary},
     protocol::backend::{Ceilings, Phases},
     protocol::driver::Answers,
     protocol::plan::{MAX_BATCH, RowSelKernel, TreeKernels},

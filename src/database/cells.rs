@@ -21,6 +21,7 @@ impl Database {
                 )
             }
             Format::Lines => self.pack_lines(longest),
+            Format::Keyed(_) => return Err(crate::Error::Usage("keys have no layout".into())),
         };
         Layout::choose(self.header.version, self.records(), packing, planes, preset)
     }

@@ -1,6 +1,5 @@
 //! The database file: a 64-byte header, then the data. `docs/architecture.md` gives the format.
 
-use super::Format;
 use crate::{Error, Result};
 use memmap2::Mmap;
 use std::fs::{self, File};
@@ -15,8 +14,16 @@ const HEADER_BYTES: usize = FIELD_BYTES + blake3::OUT_LEN;
 /// Takes the data, piece by piece.
 pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
+/// What the data holds.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Records(usize),
+    Lines,
+    Keyed { description_bytes: usize },
+}
+
 pub struct Header {
-    pub format: Format,
+    pub kind: Kind,
     pub records: u64,
     pub data_bytes: u64,
     /// The hash of the data and the other fields: the file's checksum, and the database's version.
@@ -25,21 +32,22 @@ pub struct Header {
 
 impl Header {
     /// `data` has hashed all the data.
-    pub fn new(format: Format, records: u64, mut data: blake3::Hasher) -> Self {
-        let header = Self { format, records, data_bytes: data.count(), version: [0; 32] };
+    pub fn new(kind: Kind, records: u64, mut data: blake3::Hasher) -> Self {
+        let header = Self { kind, records, data_bytes: data.count(), version: [0; 32] };
         Self { version: data.update(&header.fields()).finalize().into(), ..header }
     }
 
     fn fields(&self) -> Vec<u8> {
-        let (kind, record_bytes) = match self.format {
-            Format::Records(size) => (1u16, size as u32),
-            Format::Lines => (2, 0),
+        let (kind, size) = match self.kind {
+            Kind::Records(size) => (1u16, size as u32),
+            Kind::Lines => (2, 0),
+            Kind::Keyed { description_bytes } => (3, description_bytes as u32),
         };
         let fields: [&[u8]; 6] = [
             MAGIC,
             &FORMAT_VERSION.to_le_bytes(),
             &kind.to_le_bytes(),
-            &record_bytes.to_le_bytes(),
+            &size.to_le_bytes(),
             &self.records.to_le_bytes(),
             &self.data_bytes.to_le_bytes(),
         ];
@@ -74,12 +82,13 @@ impl Header {
         if version != *checksum {
             return Err("is damaged: it does not match its checksum; copy or build it again".into());
         }
-        let format = match number(10, 2) {
-            1 => Format::Records(number(12, 4) as usize),
-            2 => Format::Lines,
+        let kind = match number(10, 2) {
+            1 => Kind::Records(number(12, 4) as usize),
+            2 => Kind::Lines,
+            3 => Kind::Keyed { description_bytes: number(12, 4) as usize },
             kind => return Err(format!("holds records of kind {kind}, which needs a newer gpir")),
         };
-        Ok(Self { format, records: number(16, 8), data_bytes, version: version.into() })
+        Ok(Self { kind, records: number(16, 8), data_bytes, version: version.into() })
     }
 }
 
@@ -103,8 +112,13 @@ pub fn open(path: &Path) -> Result<(Header, Data)> {
     Ok((Header::check(&map).map_err(refusal)?, Data(map)))
 }
 
+/// The folder that holds `path`.
+pub fn folder(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
 /// Writes beside `path`, and renames only once everything is on disk.
-pub fn write(path: &Path, produce: impl FnOnce(Sink) -> Result<Header>) -> Result<Header> {
+pub fn write<T>(path: &Path, produce: impl FnOnce(Sink) -> Result<(Header, T)>) -> Result<T> {
     let failed = Error::file("write", path);
     let old = fs::metadata(path).ok();
     if old.as_ref().is_some_and(|old| !old.is_file()) {
@@ -112,8 +126,7 @@ pub fn write(path: &Path, produce: impl FnOnce(Sink) -> Result<Header>) -> Resul
             "cannot write {path:?}: it exists and is not a regular file"
         )));
     }
-    let folder =
-        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = folder(path);
     let temporary =
         tempfile::Builder::new().prefix(".gpir-").make_in(folder, |at| File::create_new(at));
     let temporary = temporary.map_err(&failed)?;
@@ -123,7 +136,7 @@ pub fn write(path: &Path, produce: impl FnOnce(Sink) -> Result<Header>) -> Resul
 
     let mut file = BufWriter::new(temporary.as_file());
     file.write_all(&[0; HEADER_BYTES]).map_err(&failed)?;
-    let header = produce(&mut |bytes| file.write_all(bytes).map_err(&failed))?;
+    let (header, outcome) = produce(&mut |bytes| file.write_all(bytes).map_err(&failed))?;
     file.rewind().map_err(&failed)?;
     file.write_all(&[&header.fields()[..], &header.version].concat()).map_err(&failed)?;
     file.into_inner().map_err(|error| failed(error.into()))?.sync_all().map_err(&failed)?;
@@ -131,5 +144,5 @@ pub fn write(path: &Path, produce: impl FnOnce(Sink) -> Result<Header>) -> Resul
     temporary.persist(path).map_err(|error| failed(error.error))?;
     #[cfg(unix)]
     File::open(folder).and_then(|folder| folder.sync_all()).map_err(&failed)?;
-    Ok(header)
+    Ok(outcome)
 }

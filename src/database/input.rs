@@ -1,35 +1,59 @@
 //! Cutting an input stream into records, in constant memory.
 
-use super::Format;
-use super::file::{Header, Sink};
+use super::file::{Header, Kind, Sink};
+use super::{Format, Summary, keyed};
 use crate::protocol::layout::MAX_RECORD_BYTES;
 use crate::{Error, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
 
 /// Data is hashed and written in pieces of about this size.
 const PIECE_BYTES: usize = 1 << 20;
 
-/// Passes the input's records to `sink`, and describes them.
-pub fn copy(input: impl Read, format: Format, sink: Sink) -> Result<Header> {
-    let mut hasher = blake3::Hasher::new();
-    let mut emit = |piece: &[u8]| {
-        hasher.update(piece);
-        sink(piece)
-    };
-    let records = match format {
-        Format::Records(size) => copy_records(input, size, &mut emit)?,
-        Format::Lines => copy_lines(input, &mut emit)?,
-    };
-    if records == 0 {
+/// Passes the input's data to `sink`. Large keyed inputs are sorted in `folder`, if there is one.
+pub fn copy(
+    input: impl Read,
+    format: &Format,
+    folder: Option<&Path>,
+    sink: Sink,
+) -> Result<(Header, Summary)> {
+    let (header, summary) = hashed(sink, |emit| match *format {
+        Format::Records(size) => {
+            Ok((Kind::Records(size), Summary::of(copy_records(input, size, emit)?)))
+        }
+        Format::Lines => Ok((Kind::Lines, Summary::of(copy_lines(input, emit)?))),
+        Format::Keyed(ref keying) => keyed::copy(input, keying, folder, emit),
+    })?;
+    if summary.records == 0 {
         return Err(Error::Input(
             "the input is empty, and a database needs at least one record".into(),
         ));
     }
-    Ok(Header::new(format, records, hasher))
+    Ok((header, summary))
 }
 
-fn unreadable(cause: io::Error) -> Error {
+/// Passes what `produce` emits to `sink` in large pieces, and makes its header.
+pub fn hashed(
+    sink: Sink,
+    produce: impl FnOnce(Sink) -> Result<(Kind, Summary)>,
+) -> Result<(Header, Summary)> {
+    let (mut hasher, mut piece) = (blake3::Hasher::new(), Vec::new());
+    let (kind, summary) = produce(&mut |bytes| {
+        piece.extend_from_slice(bytes);
+        if piece.len() >= PIECE_BYTES {
+            hasher.update(&piece);
+            sink(&piece)?;
+            piece.clear();
+        }
+        Ok(())
+    })?;
+    hasher.update(&piece);
+    sink(&piece)?;
+    Ok((Header::new(kind, summary.records, hasher), summary))
+}
+
+pub fn unreadable(cause: io::Error) -> Error {
     Error::Input(format!("cannot read the input: {cause}"))
 }
 
@@ -50,7 +74,7 @@ fn copy_records(mut input: impl Read, size: usize, emit: Sink) -> Result<u64> {
 fn copy_lines(input: impl Read, emit: Sink) -> Result<u64> {
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let mut text = BufReader::with_capacity(PIECE_BYTES, text);
-    let (mut piece, mut line, mut lines) = (Vec::new(), Vec::new(), 0);
+    let (mut line, mut lines) = (Vec::new(), 0);
     // A line that fills this allowance without its CRLF is too long, however much follows.
     let allowance = MAX_RECORD_BYTES as u64 + 2;
     while text.by_ref().take(allowance).read_until(b'\n', &mut line).map_err(unreadable)? > 0 {
@@ -68,14 +92,9 @@ fn copy_lines(input: impl Read, emit: Sink) -> Result<u64> {
             let limit = format!("the limit of {MAX_RECORD_BYTES} bytes (1 MiB)");
             return Err(Error::Input(format!("line {lines} is longer than {limit}")));
         }
-        piece.extend_from_slice(record);
-        piece.push(b'\n');
+        emit(record)?;
+        emit(b"\n")?;
         line.clear();
-        if piece.len() >= PIECE_BYTES {
-            emit(&piece)?;
-            piece.clear();
-        }
     }
-    emit(&piece)?;
     Ok(lines)
 }

@@ -3,16 +3,21 @@
 mod cells;
 mod file;
 mod input;
+mod keyed;
+
+pub use keyed::Keying;
+pub(crate) use keyed::entries::Entries;
 
 use crate::protocol::layout::MAX_RECORD_BYTES;
-use crate::{Error, Result};
-use file::Header;
+use crate::{Error, Result, Row};
+use file::{Header, Kind};
+use keyed::entries::Index;
 use std::fmt;
 use std::io::Read;
 use std::path::Path;
 
 /// How an input is cut into records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
     /// Records of this many bytes, from 1 to [`MAX_RECORD_BYTES`]. The last may be shorter.
@@ -20,24 +25,44 @@ pub enum Format {
     /// One record for each line, without its LF or CRLF. A byte-order mark is dropped, and
     /// UTF-16 that has one becomes UTF-8. All other bytes are kept as they are.
     Lines,
+    /// One record for each key, which holds all its rows in the input's order.
+    Keyed(Keying),
+}
+
+/// What a database file holds once it is written.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// How many records there are: for a keyed database, distinct keys.
+    pub records: u64,
+    /// How many rows those keys have together, or else the number of records.
+    pub rows: u64,
+}
+
+impl Summary {
+    fn of(records: u64) -> Self {
+        Self { records, rows: records }
+    }
 }
 
 /// Records that a [`Server`](crate::Server) can load.
 pub struct Database {
     header: Header,
+    format: Format,
     /// The records, one after another. Each line is followed by LF.
     data: Box<dyn AsRef<[u8]> + Send + Sync>,
-    /// Where each line starts, and where the last one ends. Empty for fixed-size records.
+    /// Where each line starts, and where the last one ends. Empty for other formats.
     line_starts: Vec<usize>,
+    keys: Option<Index>,
 }
 
 impl Database {
-    /// Streams `input` into a database file, and returns the number of records.
+    /// Streams `input` into a database file.
     ///
     /// The file appears whole or not at all: after an error, an older file at `path` is untouched.
-    pub fn build(input: impl Read, format: Format, path: impl AsRef<Path>) -> Result<u64> {
-        file::write(path.as_ref(), |data| input::copy(input, format, data))
-            .map(|header| header.records)
+    pub fn build(input: impl Read, format: Format, path: impl AsRef<Path>) -> Result<Summary> {
+        let path = path.as_ref();
+        file::write(path, |data| input::copy(input, &format, Some(file::folder(path)), data))
     }
 
     /// Opens a database file, and checks all of it against its checksum.
@@ -54,7 +79,7 @@ impl Database {
     /// Reads `input` into a database in memory.
     pub fn from_reader(input: impl Read, format: Format) -> Result<Self> {
         let mut data = Vec::new();
-        let header = input::copy(input, format, &mut |bytes| {
+        let (header, _) = input::copy(input, &format, None, &mut |bytes| {
             data.extend_from_slice(bytes);
             Ok(())
         })?;
@@ -64,59 +89,87 @@ impl Database {
     /// `None` if the header and the data disagree.
     fn index(header: Header, data: Box<dyn AsRef<[u8]> + Send + Sync>) -> Option<Self> {
         let bytes = (*data).as_ref();
-        let mut line_starts = Vec::new();
-        let records = match header.format {
-            Format::Records(size) => {
-                (1..=MAX_RECORD_BYTES).contains(&size).then(|| bytes.len().div_ceil(size))?
+        let (mut line_starts, mut keys) = (Vec::new(), None);
+        let (format, records) = match header.kind {
+            Kind::Records(size) => {
+                let fits = (1..=MAX_RECORD_BYTES).contains(&size);
+                (Format::Records(size), fits.then(|| bytes.len().div_ceil(size))? as u64)
             }
-            Format::Lines => {
+            Kind::Keyed { description_bytes } => {
+                let (index, keying) = Index::read(bytes, description_bytes)?;
+                (Format::Keyed(keying), keys.insert(index).keys)
+            }
+            Kind::Lines => {
                 line_starts.push(0);
                 line_starts.extend(memchr::memchr_iter(b'\n', bytes).map(|end| end + 1));
                 let fits = |line: &[usize]| line[1] - line[0] - 1 <= MAX_RECORD_BYTES;
                 let whole = bytes.ends_with(b"\n") && line_starts.windows(2).all(fits);
-                whole.then_some(line_starts.len() - 1)?
+                (Format::Lines, whole.then_some(line_starts.len() - 1)? as u64)
             }
         };
-        (records > 0 && records as u64 == header.records).then_some(Self {
+        (records > 0 && records == header.records).then_some(Self {
             header,
+            format,
             data,
             line_starts,
+            keys,
         })
     }
 
     /// How the input was cut into records.
-    pub fn format(&self) -> Format {
-        self.header.format
+    pub fn format(&self) -> &Format {
+        &self.format
     }
 
-    /// How many records there are.
+    /// How many records there are: for a keyed database, distinct keys.
     pub fn records(&self) -> u64 {
         self.header.records
     }
 
-    /// The records' bytes, added up.
+    /// How many rows a keyed database holds, or else the number of records.
+    pub fn row_count(&self) -> u64 {
+        self.keys.as_ref().map_or(self.records(), |index| index.rows)
+    }
+
+    /// The records' bytes, added up. A key counts as its 16-byte hash and its rows.
     pub fn bytes(&self) -> u64 {
-        match self.format() {
-            Format::Records(_) => self.header.data_bytes,
-            Format::Lines => self.header.data_bytes - self.records(),
+        match (&self.keys, self.format()) {
+            (Some(index), _) => index.bytes,
+            (None, Format::Lines) => self.header.data_bytes - self.records(),
+            (None, _) => self.header.data_bytes,
         }
     }
 
-    /// The size of the longest record.
+    /// The size of the longest record, or of the longest key's rows together.
     pub fn longest_record(&self) -> usize {
-        match self.format() {
-            Format::Records(size) => size.min(self.data().len()),
-            Format::Lines => self.line_lengths().max().unwrap_or(0),
+        match (&self.keys, self.format()) {
+            (Some(index), _) => index.longest,
+            (None, &Format::Records(size)) => size.min(self.data().len()),
+            (None, _) => self.line_lengths().max().unwrap_or(0),
         }
     }
 
-    /// A record, read directly and not privately.
+    /// A record, read directly and not privately. A keyed database has none by index.
     pub fn record(&self, index: u64) -> Option<&[u8]> {
         let index = usize::try_from(index).ok().filter(|_| index < self.records())?;
-        Some(match self.format() {
+        Some(match *self.format() {
             Format::Records(size) => self.data().chunks(size).nth(index)?,
             Format::Lines => &self.data()[self.line_starts[index]..self.line_starts[index + 1] - 1],
+            Format::Keyed(_) => return None,
         })
+    }
+
+    /// A key's rows, read directly and not privately: none if the key is absent.
+    pub fn rows(&self, key: &str) -> Result<Vec<Row>> {
+        let no_keys = || Error::Usage("this database has no keys: look it up by index".into());
+        let entries = self.entries().ok_or_else(no_keys)?;
+        let (schema, hash) = (&entries.index.schema, entries.index.schema.hash(key));
+        entries.range(hash..=hash).next().map_or(Ok(Vec::new()), |(_, value)| schema.rows(value))
+    }
+
+    /// `None` unless the database is keyed.
+    pub(crate) fn entries(&self) -> Option<Entries<'_>> {
+        self.keys.as_ref().map(|index| Entries { index, data: self.data() })
     }
 
     fn data(&self) -> &[u8] {

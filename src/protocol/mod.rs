@@ -7,6 +7,7 @@ pub mod client;
 pub mod driver;
 pub mod exchange;
 pub mod keypair;
+pub mod keyword;
 pub mod layout;
 #[cfg(feature = "server")]
 pub mod plan;

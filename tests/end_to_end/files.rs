@@ -25,7 +25,7 @@ fn open(file: &[u8]) -> gpir::Result<Database> {
 fn version_1_files_keep_opening() {
     for (name, format, _, records) in FIXTURES {
         let database = Database::open(fixture(name)).unwrap();
-        assert_eq!(database.format(), format);
+        assert_eq!(database.format(), &format);
         assert_eq!(fetch(&database, &cpu(), &Vec::from_iter(0..records.len())), records);
     }
 }
@@ -36,7 +36,10 @@ fn the_same_input_gives_the_same_file_however_it_arrives() {
     for (name, format, input, records) in FIXTURES {
         let path = folder.path().join(name);
         let in_pieces = input[..1].chain(&input[1..]);
-        assert_eq!(Database::build(in_pieces, format, &path).unwrap(), records.len() as u64);
+        assert_eq!(
+            Database::build(in_pieces, format, &path).unwrap().records,
+            records.len() as u64
+        );
         assert_eq!(fs::read(&path).unwrap(), fs::read(fixture(name)).unwrap());
     }
 }

@@ -39,7 +39,8 @@ pub fn run(args: &Args) -> Result<()> {
     let length = input.as_file().metadata().ok().filter(|file| file.is_file()).map(|f| f.len());
     let reader = progress_bar(length)?.wrap_read(input.as_file());
     let records = Database::build(reader, format, &args.output)
-        .with_context(|| format!("cannot build from {name}"))?;
+        .with_context(|| format!("cannot build from {name}"))?
+        .records;
     output::note(format_args!("wrote {records} record(s) to {:?}", args.output));
     Ok(())
 }

@@ -1,0 +1,163 @@
+//! Keyed data: entries in order of hash, then a description. `docs/architecture.md` gives the format.
+
+use super::Keying;
+use crate::Result;
+use crate::database::file::Sink;
+use crate::protocol::keyword::{KeyHash, MAX_VALUE_BYTES, NEXT_ROW, Schema};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use std::ops::{Bound, RangeBounds};
+
+/// The index holds the place of one entry in this many.
+const BLOCK_ENTRIES: u64 = 64;
+const BLOCKS_IN_A_PART: usize = 256;
+const HASH_BYTES: usize = size_of::<KeyHash>();
+
+/// What follows the entries, as JSON.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Description {
+    pub rows: u64,
+    pub columns: Vec<String>,
+    pub input: Keying,
+}
+
+/// Writes entries, which must come in order of hash.
+pub struct Writer<'a> {
+    sink: Sink<'a>,
+    pub keys: u64,
+    pub rows: u64,
+    pub longest: usize,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(sink: Sink<'a>) -> Self {
+        Self { sink, keys: 0, rows: 0, longest: 0 }
+    }
+
+    pub fn entry(&mut self, hash: KeyHash, value: &[u8]) -> Result<()> {
+        self.keys += 1;
+        self.rows += 1 + value.iter().filter(|&&byte| byte == NEXT_ROW).count() as u64;
+        self.longest = self.longest.max(value.len());
+        // The length in LEB128: a value is shorter than 2^21 bytes, so three bytes hold it.
+        let mut head = [0; HASH_BYTES + 3];
+        head[..HASH_BYTES].copy_from_slice(&hash.to_be_bytes());
+        let (mut at, mut length) = (HASH_BYTES, value.len());
+        while length >= 0x80 {
+            head[at] = length as u8 | 0x80;
+            (at, length) = (at + 1, length >> 7);
+        }
+        head[at] = length as u8;
+        (self.sink)(&head[..=at])?;
+        (self.sink)(value)
+    }
+
+    /// Ends the data, and gives the description's size.
+    pub fn describe(&mut self, columns: Vec<String>, input: Keying) -> Result<usize> {
+        let description = Description { rows: self.rows, columns, input };
+        let json = serde_json::to_vec(&description).expect("a description is plain data");
+        (self.sink)(&json).map(|()| json.len())
+    }
+}
+
+/// Walks entries in order, and gives each one's hash and value.
+#[derive(Clone)]
+pub struct Walk<'a>(&'a [u8]);
+
+impl<'a> Iterator for Walk<'a> {
+    type Item = (KeyHash, &'a [u8]);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (hash, rest) = self.0.split_first_chunk()?;
+        let (length, rest) = match *rest {
+            [low @ ..0x80, ..] => (usize::from(low), &rest[1..]),
+            _ => {
+                let bytes = 1 + rest.iter().take(3).position(|&byte| byte < 0x80)?;
+                let (digits, rest) = rest.split_at(bytes);
+                (digits.iter().rfold(0, |sum, &byte| sum << 7 | usize::from(byte & 0x7F)), rest)
+            }
+        };
+        let value;
+        (value, self.0) = rest.split_at_checked(length)?;
+        Some((KeyHash::from_be_bytes(*hash), value))
+    }
+}
+
+/// What one pass over the entries finds.
+pub struct Index {
+    pub schema: Schema,
+    pub keys: u64,
+    pub rows: u64,
+    /// The size of the longest value.
+    pub longest: usize,
+    /// The hashes' and values' bytes, added up.
+    pub bytes: u64,
+    /// Where each block starts, and where the last one ends.
+    blocks: Vec<usize>,
+}
+
+impl Index {
+    /// `None` unless the data is whole entries in rising order, and then a valid description.
+    pub fn read(data: &[u8], description_bytes: usize) -> Option<(Self, Keying)> {
+        let (entries, description) = data.split_at(data.len().checked_sub(description_bytes)?);
+        let Description { rows, columns, input } = serde_json::from_slice(description).ok()?;
+        let schema = Schema::new(columns, input.ignore_case)?;
+        let mut index = Self { schema, keys: 0, rows, longest: 0, bytes: 0, blocks: Vec::new() };
+        let (mut walk, mut last) = (Walk(entries), None);
+        while !walk.0.is_empty() {
+            if index.keys.is_multiple_of(BLOCK_ENTRIES) {
+                index.blocks.push(entries.len() - walk.0.len());
+            }
+            let (hash, value) = walk.next().filter(|&(hash, _)| last < Some(hash))?;
+            last = Some(hash);
+            index.keys += 1;
+            index.longest = index.longest.max(value.len());
+            index.bytes += (HASH_BYTES + value.len()) as u64;
+        }
+        index.blocks.push(entries.len());
+        (index.longest <= MAX_VALUE_BYTES).then_some((index, input))
+    }
+}
+
+/// A keyed database's entries: one for each key, in order of hash.
+#[derive(Clone, Copy)]
+pub struct Entries<'a> {
+    pub index: &'a Index,
+    pub(in crate::database) data: &'a [u8],
+}
+
+impl<'a> Entries<'a> {
+    /// The entries whose hashes lie in a range. Finding the first takes a binary search.
+    pub fn range(self, hashes: impl RangeBounds<KeyHash>) -> Walk<'a> {
+        let start = self.partition_point(|hash| match hashes.start_bound() {
+            Bound::Included(&start) => hash < start,
+            Bound::Excluded(&start) => hash <= start,
+            Bound::Unbounded => false,
+        });
+        let end =
+            self.partition_point(|hash| (Bound::Unbounded, hashes.end_bound()).contains(&hash));
+        Walk(&self.data[start..end.max(start)])
+    }
+
+    /// All entries, in consecutive parts of some thousands.
+    #[allow(dead_code)]
+    pub fn parts(self) -> impl IndexedParallelIterator<Item = Walk<'a>> {
+        let (blocks, last) = (&self.index.blocks, self.index.blocks.len() - 1);
+        (0..last).into_par_iter().step_by(BLOCKS_IN_A_PART).map(move |first| {
+            Walk(&self.data[blocks[first]..blocks[last.min(first + BLOCKS_IN_A_PART)]])
+        })
+    }
+
+    /// Where the first entry lies whose hash is not `before`, or else where the entries end.
+    fn partition_point(self, before: impl Fn(KeyHash) -> bool) -> usize {
+        let (&end, starts) = self.index.blocks.split_last().expect("the end is always listed");
+        let is_before = |&at: &usize| Walk(&self.data[at..end]).next().is_some_and(|e| before(e.0));
+        let mut at = starts[starts.partition_point(is_before).saturating_sub(1)];
+        let mut walk = Walk(&self.data[at..end]);
+        while walk.next().is_some_and(|(hash, _)| before(hash)) {
+            at = end - walk.0.len();
+        }
+        at
+    }
+}

@@ -1,0 +1,49 @@
+//! Sorting across many runs, and walking entries, against a map in memory.
+
+use crate::protocol::keyword::{self, KeyHash, NEXT_ROW};
+use crate::{Database, Format, Keying};
+use rayon::prelude::*;
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+fn rows_of_many_keys() -> (String, BTreeMap<KeyHash, Vec<u8>>) {
+    let (mut input, mut model) = (String::from("k,v\n"), BTreeMap::<_, Vec<u8>>::new());
+    for row in 0..30_000 {
+        let (key, value) = ((row * 7 % 20_011).to_string(), "x".repeat(row % 131));
+        writeln!(input, "{key},{value}").unwrap();
+        let rows = model.entry(keyword::hash(&key, false)).and_modify(|rows| rows.push(NEXT_ROW));
+        rows.or_default().extend(value.bytes());
+    }
+    (input, model)
+}
+
+fn format() -> Format {
+    Format::Keyed(Keying { values: vec!["v".into()], ..Keying::by("k") })
+}
+
+#[test]
+fn rows_from_many_spilled_runs_are_grouped_in_file_order() {
+    let ((input, model), folder) = (rows_of_many_keys(), tempfile::tempdir().unwrap());
+    let summary = Database::build(input.as_bytes(), format(), folder.path().join("db")).unwrap();
+    assert_eq!((summary.records, summary.rows), (20_011, 30_000));
+    let database = Database::open(folder.path().join("db")).unwrap();
+    let parts = database.entries().unwrap().parts();
+    let found: Vec<_> = parts.flatten_iter().map(|(hash, value)| (hash, value.to_vec())).collect();
+    assert!(found == Vec::from_iter(model));
+}
+
+#[test]
+fn a_range_gives_exactly_its_entries() {
+    let (input, model) = rows_of_many_keys();
+    let database = Database::from_reader(input.as_bytes(), format()).unwrap();
+    let entries = database.entries().unwrap();
+    let hashes: Vec<KeyHash> = model.keys().copied().collect();
+    let found = |walk: super::entries::Walk| Vec::from_iter(walk.map(|(hash, _)| hash));
+    for (start, end) in [(0, 0), (0, 64), (63, 65), (64, 128), (100, 20_010), (20_010, 20_010)] {
+        let (low, high) = (hashes[start], hashes[end]);
+        assert_eq!(found(entries.range(low..high)), hashes[start..end]);
+        assert_eq!(found(entries.range(low..=high)), hashes[start..=end]);
+        assert_eq!(found(entries.range(low + 1..)), hashes[start + 1..]);
+        assert_eq!(found(entries.range(..low - 1)), hashes[..start]);
+    }
+}
