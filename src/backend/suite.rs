@@ -2,11 +2,11 @@
 
 use super::cpu::CpuDevice;
 use crate::protocol::backend::{Array, Backend, Device, Step};
-use crate::protocol::driver::{self, Driver};
+use crate::protocol::driver::{self, Driver, Table};
 use crate::protocol::layout::{Layout, Packing};
 use crate::protocol::plan::{Plan, RowSelKernel, TreeKernels};
 use crate::protocol::profile::Profile;
-use crate::protocol::seal::{PAYLOAD_BYTES, Seal};
+use crate::protocol::seal::Seal;
 use crate::protocol::shape::Shape;
 use crate::protocol::wire;
 use crate::rlwe::sample::Sampler;
@@ -24,7 +24,7 @@ pub struct Case {
 
 impl Case {
     pub fn new(preset: Preset, [rows, columns, planes]: [usize; 3], batch: usize) -> Self {
-        let (record_bytes, records) = (planes * PAYLOAD_BYTES, (rows * columns) as u64);
+        let (record_bytes, records) = (planes * preset.payload_bytes(), (rows * columns) as u64);
         let random = blake3::Hasher::new().finalize_xof().take(records * record_bytes as u64);
         let database = Database::from_reader(random, Format::Records(record_bytes)).unwrap();
         let packing = Packing::Fixed { record_bytes, last_bytes: record_bytes };
@@ -32,7 +32,7 @@ impl Case {
             version: [1; 32],
             records,
             packing,
-            shape: Shape { preset, rows, columns, planes },
+            tables: vec![Shape { preset, rows, columns, planes }],
         };
         let sampler = &mut Sampler::seeded(rows as u8);
         let clients: Vec<_> =
@@ -58,13 +58,14 @@ impl Case {
         profile: Profile,
     ) -> Plan {
         let (max_batch, key_slots) = (self.lookups.len(), self.clients.len());
-        Plan { shape: self.layout.shape, max_batch, key_slots, kernels, rowsel, profile }
+        Plan { shape: self.layout.tables[0], max_batch, key_slots, kernels, rowsel, profile }
     }
 
     fn start(&self, device: Box<dyn Device>, plan: &Plan) -> Box<dyn Backend> {
         device.bytes_needed(plan).unwrap();
+        let arrangement = self.layout.clone().into();
         device
-            .start(plan, &|lanes, out| self.database.plaintexts(&self.layout, lanes, out))
+            .start(plan, &|lanes, out| self.database.plaintexts(&arrangement, 0, lanes, out))
             .unwrap()
     }
 
@@ -77,8 +78,9 @@ impl Case {
                 .unwrap();
         }
         for (client, _, lookup) in &self.lookups {
-            let query = wire::Query::read(lookup.query(), &plan.shape, &self.layout.id()).unwrap();
-            driver::append_input(&mut input, plan, *client, &query);
+            let query =
+                wire::Query::read(lookup.query(), &[plan.shape], &self.layout.id()).unwrap();
+            driver::append_input(&mut input, plan, *client, &query.parts[0]);
         }
         Stepper { backend, input, plan: plan.clone() }
     }
@@ -127,7 +129,8 @@ impl Case {
         plan: &Plan,
         sizes: &[usize],
     ) -> Vec<Vec<u8>> {
-        let mut driver = Driver::new(self.start(device, plan), plan.clone(), &self.layout).unwrap();
+        let table = Table { backend: self.start(device, plan), plan: plan.clone() };
+        let mut driver = Driver::new(vec![table], &self.layout).unwrap();
         self.clients.iter().for_each(|client| driver.add_keys(client.keys()).unwrap());
         let mut all = Vec::new();
         for pair in sizes.chunks(2) {
@@ -228,10 +231,10 @@ fn a_sealed_cell_that_lacks_its_line_counts_as_a_failed_checksum() {
     let plan = case.plan(None, RowSelKernel::PMajor, CpuDevice.profile());
     let forge = |_, out: &mut [u8]| {
         out[..5].copy_from_slice(b"\x01\0a\xff\xff");
-        Seal::new(&layout.to_bytes()).close(0, 0, out);
+        Seal::new(&layout.to_bytes(), 0).close(0, 0, out);
     };
-    let mut driver =
-        Driver::new(Box::new(CpuDevice).start(&plan, &forge).unwrap(), plan, &layout).unwrap();
+    let table = Table { backend: Box::new(CpuDevice).start(&plan, &forge).unwrap(), plan };
+    let mut driver = Driver::new(vec![table], &layout).unwrap();
     let mut client = Client::new(&layout).unwrap();
     driver.add_keys(client.keys()).unwrap();
     let mut fetch = |index| {

@@ -1,38 +1,72 @@
 //! Laying a database out in cells, at load.
 
 use super::{Database, Format};
-use crate::Result;
 use crate::protocol::layout::{Layout, Packing, per_cell};
-use crate::protocol::seal::{PAYLOAD_BYTES, Seal};
-use crate::rlwe::{PLAINTEXT_BYTES, Preset};
+use crate::protocol::seal::Seal;
+use crate::protocol::shape::Shape;
+use crate::{Error, Preset, Result};
 use rayon::prelude::*;
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// A layout, and what else it takes to write its cells.
+pub struct Arrangement {
+    pub layout: Layout,
+}
+
+/// Arranging can take a pass over the data, so each choice of preset is arranged once.
+pub type Arrangements = Mutex<HashMap<Option<Preset>, Arc<Arrangement>>>;
+
+impl From<Layout> for Arrangement {
+    fn from(layout: Layout) -> Self {
+        Self { layout }
+    }
+}
 
 impl Database {
     /// The layout that a server gives this database: with the fastest preset, unless one is named.
     pub fn layout(&self, preset: Option<Preset>) -> Result<Layout> {
-        let longest = self.longest_record();
+        Ok(self.arrangement(preset)?.layout.clone())
+    }
+
+    pub(crate) fn arrangement(&self, named: Option<Preset>) -> Result<Arc<Arrangement>> {
+        let known = || self.arrangements.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(arrangement) = known().get(&named) {
+            return Ok(arrangement.clone());
+        }
+        let presets = Preset::ALL.into_iter().filter(|&p| named.is_none_or(|named| p == named));
+        let arrangements = presets.filter_map(|preset| self.arrange(preset));
+        let best = arrangements.min_by_key(|arranged| arranged.layout.cost()).ok_or_else(|| {
+            let size = bytesize::ByteSize(self.bytes());
+            Error::Usage(format!("{size} lays out to more than one table holds; split it"))
+        })?;
+        Ok(known().entry(named).or_insert(best.into()).clone())
+    }
+
+    /// `None` if the preset's limits leave no room for the database.
+    fn arrange(&self, preset: Preset) -> Option<Arrangement> {
+        let (longest, payload) = (self.longest_record(), preset.payload_bytes());
         let (packing, planes) = match self.format() {
             Format::Records(_) => {
                 let last_bytes = (self.data().len() - 1) % longest + 1;
-                (
-                    Packing::Fixed { record_bytes: longest, last_bytes },
-                    longest.div_ceil(PAYLOAD_BYTES),
-                )
+                (Packing::Fixed { record_bytes: longest, last_bytes }, longest.div_ceil(payload))
             }
-            Format::Lines => self.pack_lines(longest),
-            Format::Keyed(_) => return Err(crate::Error::Usage("keys have no layout".into())),
+            Format::Lines => self.pack_lines(longest, payload),
+            Format::Keyed(_) => return None,
         };
-        Layout::choose(self.header.version, self.records(), packing, planes, preset)
+        let (version, records) = (self.header.version, self.records());
+        let shape = Shape::choose(preset, packing.cells(records, planes * payload), planes, 1)?;
+        Some(Layout { version, records, packing, tables: vec![shape] }.into())
     }
 
     /// The longest line sets the least number of planes. If it leaves so little room beside it
     /// that the table would more than double, cells get twice the planes instead.
-    fn pack_lines(&self, longest: usize) -> (Packing, usize) {
+    fn pack_lines(&self, longest: usize, payload: usize) -> (Packing, usize) {
         let length_bytes = longest.max(1).ilog2() as usize / 8 + 1;
         let total = (self.bytes() + self.records() * length_bytes as u64) as usize;
         let cells_within = |planes: usize, most: usize| {
-            let room = planes * PAYLOAD_BYTES;
+            let room = planes * payload;
             let least = total.div_ceil(room);
             let tries = std::iter::successors(Some(least), |cells| {
                 Some(cells + 1 + (cells - least / 2) / 16)
@@ -45,10 +79,9 @@ impl Database {
                 })
             })
         };
-        let planes = (length_bytes + longest).div_ceil(PAYLOAD_BYTES);
+        let planes = (length_bytes + longest).div_ceil(payload);
         let wide = || cells_within(2 * planes, usize::MAX).expect("one line for each cell fits");
-        let (cells, planes) = match cells_within(planes, 2 * total.div_ceil(planes * PAYLOAD_BYTES))
-        {
+        let (cells, planes) = match cells_within(planes, 2 * total.div_ceil(planes * payload)) {
             Some(cells) => (cells, planes),
             None => {
                 let wide = wide();
@@ -58,17 +91,24 @@ impl Database {
         (Packing::Lines { cells, length_bytes }, planes)
     }
 
-    /// Writes the sealed plaintexts of some lanes: lane after lane, row after row.
-    pub(crate) fn plaintexts(&self, layout: &Layout, lanes: Range<usize>, out: &mut [u8]) {
-        let (shape, seal) = (&layout.shape, Seal::new(&layout.to_bytes()));
-        let out = &mut out[..lanes.len() * shape.rows * PLAINTEXT_BYTES];
-        out.par_chunks_exact_mut(PLAINTEXT_BYTES).enumerate().for_each(|(i, plaintext)| {
+    /// Writes the sealed plaintexts of some of a table's lanes: lane after lane, row after row.
+    pub(crate) fn plaintexts(
+        &self,
+        arrangement: &Arrangement,
+        table: usize,
+        lanes: Range<usize>,
+        out: &mut [u8],
+    ) {
+        let layout = &arrangement.layout;
+        let (shape, seal) = (&layout.tables[table], Seal::new(&layout.to_bytes(), table));
+        let (plane_bytes, payload) = (shape.preset.plane_bytes(), shape.preset.payload_bytes());
+        let out = &mut out[..lanes.len() * shape.rows * plane_bytes];
+        out.par_chunks_exact_mut(plane_bytes).enumerate().for_each(|(i, plaintext)| {
             let lane = lanes.start + i / shape.rows;
             let plane = lane / shape.columns;
             let cell = lane % shape.columns * shape.rows + i % shape.rows;
             plaintext.fill(0);
-            let mut window =
-                Window { skip: plane * PAYLOAD_BYTES, rest: &mut plaintext[..PAYLOAD_BYTES] };
+            let mut window = Window { skip: plane * payload, rest: &mut plaintext[..payload] };
             self.write_cell(layout, cell, &mut window);
             seal.close(cell as u64, plane, plaintext);
         });
@@ -78,7 +118,7 @@ impl Database {
         match layout.packing {
             Packing::Fixed { record_bytes, .. } => {
                 let cell_bytes =
-                    per_cell(record_bytes, layout.shape.planes) as usize * record_bytes;
+                    per_cell(record_bytes, layout.tables[0].cell_bytes()) as usize * record_bytes;
                 window.write(self.data().chunks(cell_bytes).nth(cell).unwrap_or_default());
             }
             Packing::Lines { cells, .. } if cell >= cells => {}

@@ -54,6 +54,7 @@ pub struct Database {
     /// Where each line starts, and where the last one ends. Empty for other formats.
     line_starts: Vec<usize>,
     keys: Option<Index>,
+    arrangements: cells::Arrangements,
 }
 
 impl Database {
@@ -113,6 +114,7 @@ impl Database {
             data,
             line_starts,
             keys,
+            arrangements: Default::default(),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use super::keypair::KeyPair;
 use super::layout::Layout;
-use super::seal::{PAYLOAD_BYTES, Seal};
+use super::seal::Seal;
 use super::shape::Shape;
 use super::wire::{self, Kind};
 use crate::math::{Coeff, LIMBS, N, PRIMES, Poly, scaled_unit};
@@ -25,6 +25,8 @@ pub struct Client {
 /// A lookup that waits for its reply. It knows the index, and stays with the client.
 pub struct Lookup {
     index: Zeroizing<u64>,
+    /// One for each table.
+    cells: Zeroizing<Vec<u64>>,
     seed: Seed,
     query: Vec<u8>,
 }
@@ -71,12 +73,28 @@ impl Client {
         seed: Seed,
         sampler: &mut Sampler,
     ) -> Result<Lookup> {
-        let shape = &self.layout.shape;
         let (cell, _) = self.layout.locate(self.in_range(index));
-        let b = self.secret()?.encrypt(&selection(shape, cell), &seed, sampler);
-        let body = wire::pack_residues(b.residues().iter().step_by(1 << shape.traces()).copied());
-        let query = wire::Query { keys: self.pair.id, seed, body: &body };
-        Ok(Lookup { index: index.into(), seed, query: query.write(shape, &self.layout.id()) })
+        self.ask(index, vec![cell].into(), &[seed], sampler)
+    }
+
+    /// A query for one cell of each table, each under a mask of its own.
+    fn ask(
+        &self,
+        index: u64,
+        cells: Zeroizing<Vec<u64>>,
+        seeds: &[Seed],
+        sampler: &mut Sampler,
+    ) -> Result<Lookup> {
+        let secret = self.secret()?;
+        let body = |((shape, &cell), seed): ((&Shape, &u64), &Seed)| {
+            let b = secret.encrypt(&selection(shape, cell), seed, sampler);
+            wire::pack_residues(b.residues().iter().step_by(1 << shape.traces()).copied())
+        };
+        let bodies: Vec<_> = self.layout.tables.iter().zip(&*cells).zip(seeds).map(body).collect();
+        let parts = seeds.iter().zip(&bodies).map(|(&seed, body)| wire::QueryPart { seed, body });
+        let query = wire::Query { keys: self.pair.id, parts: parts.collect() };
+        let query = query.write(self.layout.preset(), &self.layout.id());
+        Ok(Lookup { index: index.into(), cells, seed: seeds[0], query })
     }
 
     /// The record that a reply holds.
@@ -84,33 +102,46 @@ impl Client {
     /// After [`Error::Checksum`] the secret is gone, because crafted replies can leak a bit of it
     /// with each failure. Do not retry by yourself: that would show the server the failure.
     pub fn decode(&mut self, lookup: &Lookup, reply: &[u8]) -> Result<Vec<u8>> {
-        let secret = self.secret()?;
-        let reply = wire::Reply::read(reply, &self.layout.shape, &self.layout.id())?;
-        if reply.seed != lookup.seed {
-            return Err(Kind::Reply.malformed("it answers another query"));
-        }
         let index = self.in_range(*lookup.index);
-        let (seal, cell) = (Seal::new(&self.layout.to_bytes()), self.layout.locate(index).0);
-        let mut payload =
-            Zeroizing::new(Vec::with_capacity(self.layout.shape.planes * PAYLOAD_BYTES));
-        let mut intact = true;
-        for (plane, switched) in reply.body.chunks_exact(SWITCHED_BYTES).enumerate() {
-            match seal.open(cell, plane, &mut secret.decrypt(switched)) {
-                Ok(part) => payload.extend_from_slice(part),
-                Err(_) => intact = false,
-            }
-        }
-        // A cell that lacks its record fails for some indices only. It must not look like a
-        // fault in transit, which a caller might retry.
-        let record = self.layout.extract(index, &payload).filter(|_| intact);
-        let Some(record) = record else {
-            self.pair.secret = None;
-            return Err(Error::Checksum);
-        };
+        let record = self.open(lookup, reply, |layout, payloads| {
+            layout.extract(index, &payloads[0]).map(<[u8]>::to_vec)
+        })?;
         if *lookup.index >= self.layout.records {
             return Err(Error::OutOfRange { records: self.layout.records });
         }
-        Ok(record.to_vec())
+        Ok(record)
+    }
+
+    /// Decrypts a reply's cells, and gives what `read` finds in their payloads.
+    fn open<T>(
+        &mut self,
+        lookup: &Lookup,
+        reply: &[u8],
+        read: impl FnOnce(&Layout, &[Zeroizing<Vec<u8>>]) -> Option<T>,
+    ) -> Result<T> {
+        let (secret, layout) = (self.secret()?, &self.layout);
+        let reply = wire::Reply::read(reply, &layout.tables, &layout.id())?;
+        if reply.seed != lookup.seed || reply.bodies.len() != lookup.cells.len() {
+            return Err(Kind::Reply.malformed("it answers another query"));
+        }
+        let (message, mut payloads, mut intact) = (layout.to_bytes(), Vec::new(), true);
+        for (table, (body, &cell)) in reply.bodies.iter().zip(&*lookup.cells).enumerate() {
+            let seal = Seal::new(&message, table);
+            let mut payload = Zeroizing::new(Vec::with_capacity(layout.tables[table].cell_bytes()));
+            for (plane, switched) in body.chunks_exact(SWITCHED_BYTES).enumerate() {
+                match seal.open(cell, plane, &mut secret.decrypt(switched)) {
+                    Ok(part) => payload.extend_from_slice(part),
+                    Err(_) => intact = false,
+                }
+            }
+            payloads.push(payload);
+        }
+        // A cell that `read` cannot make out fails for some lookups only. It must not look like
+        // a fault in transit, which a caller might retry.
+        read(layout, &payloads).filter(|_| intact).ok_or_else(|| {
+            self.pair.secret = None;
+            Error::Checksum
+        })
     }
 
     pub(crate) fn secret(&self) -> Result<&SecretKey> {

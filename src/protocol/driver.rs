@@ -1,12 +1,14 @@
 //! The one driver: it checks messages, orders the steps, and runs them on any backend.
 
-use super::backend::{Backend, IN_FLIGHT, Phases, Step, input};
+use super::backend::{Backend, IN_FLIGHT, Output, Phases, Step, input};
 use super::layout::Layout;
 use super::plan::{Plan, working_set};
+use super::shape::Shape;
 use super::wire;
 use crate::rlwe::mask::Seed;
 use crate::{Error, Result};
 use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
 
 /// What became of one batch.
 #[derive(Debug)]
@@ -14,8 +16,11 @@ use std::collections::{HashMap, VecDeque};
 pub struct Answers {
     /// For each query in order, its reply or the reason why it was refused.
     pub replies: Vec<Result<Vec<u8>>>,
-    /// Where the device's time went.
+    /// Where the device's time went, added up over the tables.
     pub phases: Phases,
+    /// The time of the slowest table. A GPU runs them side by side.
+    #[cfg_attr(not(feature = "service"), expect(dead_code))]
+    pub(crate) longest: Duration,
 }
 
 /// The steps that answer a batch of this size.
@@ -38,7 +43,7 @@ pub fn steps(plan: &Plan, batch: usize) -> Vec<Step> {
 }
 
 /// Appends one query to a batch's upload.
-pub fn append_input(words: &mut Vec<u32>, plan: &Plan, key_slot: usize, query: &wire::Query) {
+pub fn append_input(words: &mut Vec<u32>, plan: &Plan, key_slot: usize, query: &wire::QueryPart) {
     let start = words.len();
     words.resize(start + input::stride(&plan.shape), 0);
     let words = &mut words[start..];
@@ -53,9 +58,16 @@ struct KeySlot {
     last_use: u64,
 }
 
-pub struct Driver {
+/// One table on a device.
+pub struct Table {
     pub backend: Box<dyn Backend>,
     pub plan: Plan,
+}
+
+pub struct Driver {
+    /// Their plans differ in shape alone, and a key slot holds the same keys in all.
+    pub tables: Vec<Table>,
+    shapes: Vec<Shape>,
     layout_id: wire::Id,
     keys: HashMap<wire::Id, KeySlot>,
     /// Counts uses of keys.
@@ -65,22 +77,30 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(backend: Box<dyn Backend>, plan: Plan, layout: &Layout) -> Result<Self> {
+    pub fn new(tables: Vec<Table>, layout: &Layout) -> Result<Self> {
+        let (shapes, layout_id) = (layout.tables.clone(), layout.id());
         let (keys, in_flight) = Default::default();
-        let mut driver = Self { backend, plan, layout_id: layout.id(), keys, clock: 0, in_flight };
-        for batch in 1..=driver.plan.max_batch {
+        let mut driver = Self { tables, shapes, layout_id, keys, clock: 0, in_flight };
+        for batch in 1..=driver.plan().max_batch {
             driver.prepare(batch)?;
         }
         Ok(driver)
     }
 
-    /// Makes batches of this size follow the plan as it now stands.
+    /// The first table's plan, for what all plans share.
+    pub fn plan(&self) -> &Plan {
+        &self.tables[0].plan
+    }
+
+    /// Makes batches of this size follow the plans as they now stand.
     pub fn prepare(&mut self, batch: usize) -> Result<()> {
-        self.backend.prepare(batch, &steps(&self.plan, batch), &self.plan.profile)
+        self.tables.iter_mut().try_for_each(|Table { backend, plan }| {
+            backend.prepare(batch, &steps(plan, batch), &plan.profile)
+        })
     }
 
     pub fn add_keys(&mut self, message: &[u8]) -> Result<()> {
-        let keys = wire::Keys::read(message, self.plan.shape.preset)?;
+        let keys = wire::Keys::read(message, self.plan().shape.preset)?;
         self.hold_keys(wire::id(message), &keys)
     }
 
@@ -89,13 +109,18 @@ impl Driver {
         if self.use_keys(&id).is_ok() {
             return Ok(());
         }
-        let full = self.keys.len() == self.plan.key_slots;
-        let oldest = self.keys.iter().min_by_key(|(_, held)| held.last_use).filter(|_| full);
+        let full = self.keys.len() == self.plan().key_slots;
+        let oldest = full.then(|| self.keys.iter().min_by_key(|(_, held)| held.last_use)).flatten();
         let (evicted, slot) = oldest.map_or((id, self.keys.len()), |(id, held)| (*id, held.slot));
-        self.backend.load_keys(slot, keys)?;
+        self.tables.iter_mut().try_for_each(|table| table.backend.load_keys(slot, keys))?;
         self.keys.remove(&evicted);
         self.keys.insert(id, KeySlot { slot, last_use: self.clock });
         Ok(())
+    }
+
+    #[cfg(feature = "service")]
+    pub fn keys_held(&self) -> usize {
+        self.keys.len()
     }
 
     #[cfg(feature = "service")]
@@ -115,8 +140,8 @@ impl Driver {
     }
 
     pub fn submit<'a>(&mut self, queries: impl ExactSizeIterator<Item = &'a [u8]>) -> Result<()> {
-        if queries.len() > self.plan.max_batch {
-            let (found, most) = (queries.len(), self.plan.max_batch);
+        if queries.len() > self.plan().max_batch {
+            let (found, most) = (queries.len(), self.plan().max_batch);
             return Err(Error::Usage(format!(
                 "a batch of {found} is past this server's limit of {most}"
             )));
@@ -126,17 +151,22 @@ impl Driver {
                 "{IN_FLIGHT} batches are in flight; collect one first"
             )));
         }
-        let mut words = Vec::with_capacity(queries.len() * input::stride(&self.plan.shape));
+        let room = |shape| Vec::with_capacity(queries.len() * input::stride(shape));
+        let mut inputs: Vec<_> = self.shapes.iter().map(room).collect();
         let accept = |message| {
-            let query = wire::Query::read(message, &self.plan.shape, &self.layout_id)?;
+            let query = wire::Query::read(message, &self.shapes, &self.layout_id)?;
             let key_slot = self.use_keys(&query.keys)?;
-            append_input(&mut words, &self.plan, key_slot, &query);
-            Ok(query.seed)
+            for ((words, table), part) in inputs.iter_mut().zip(&self.tables).zip(&query.parts) {
+                append_input(words, &table.plan, key_slot, part);
+            }
+            Ok(query.parts[0].seed)
         };
         let seeds: Vec<Result<Seed>> = queries.map(accept).collect();
         let accepted = seeds.iter().flatten().count();
         if accepted > 0 {
-            self.backend.submit(accepted, &words)?;
+            for (table, words) in self.tables.iter_mut().zip(&inputs) {
+                table.backend.submit(accepted, words)?;
+            }
         }
         self.in_flight.push_back(seeds);
         Ok(())
@@ -146,16 +176,26 @@ impl Driver {
         let seeds = self.in_flight.pop_front();
         let seeds =
             seeds.ok_or_else(|| Error::Usage("no batch is in flight; submit one first".into()))?;
-        let output = seeds.iter().any(Result::is_ok).then(|| self.backend.collect()).transpose()?;
-        let (bodies, phases) =
-            output.map(|output| (output.bodies, output.phases)).unwrap_or_default();
-        let shape = &self.plan.shape;
-        let mut bodies = bodies.chunks_exact(wire::Reply::body_bytes(shape));
+        let ran = if seeds.iter().any(Result::is_ok) { &mut self.tables[..] } else { &mut [] };
+        // Every table is collected even after a failure, so that they stay in step.
+        let outputs: Vec<_> = ran.iter_mut().map(|table| table.backend.collect()).collect();
+        let outputs: Vec<Output> = outputs.into_iter().collect::<Result<_>>()?;
+        let mut bodies: Vec<_> = (outputs.iter().zip(&self.shapes))
+            .map(|(output, shape)| output.bodies.chunks_exact(wire::Reply::body_bytes(shape)))
+            .collect();
         let reply = |seed: Result<Seed>| {
             let seed = seed?;
-            let body = bodies.next().ok_or_else(|| Error::Device("a reply is missing".into()))?;
-            Ok(wire::Reply { seed, body }.write(shape, &self.layout_id))
+            let bodies: Option<_> = bodies.iter_mut().map(Iterator::next).collect();
+            let bodies = bodies.ok_or_else(|| Error::Device("a reply is missing".into()))?;
+            Ok(wire::Reply { seed, bodies }.write(self.shapes[0].preset, &self.layout_id))
         };
-        Ok(Answers { replies: seeds.into_iter().map(reply).collect(), phases })
+        let phases = || outputs.iter().map(|output| output.phases);
+        let sum = |time: fn(Phases) -> Duration| phases().map(time).sum();
+        let times = [sum(|p| p.expand), sum(|p| p.row_select), sum(|p| p.fold), sum(|p| p.finish)];
+        Ok(Answers {
+            replies: seeds.into_iter().map(reply).collect(),
+            phases: Phases::from_array(times),
+            longest: phases().map(|phases| phases.total()).max().unwrap_or_default(),
+        })
     }
 }

@@ -1,6 +1,5 @@
 //! Where each record lies: all that a client needs to know about a database.
 
-use super::seal::PAYLOAD_BYTES;
 use super::shape::Shape;
 use super::wire::{self, Kind, Reader};
 use crate::Result;
@@ -21,18 +20,20 @@ pub enum Packing {
 }
 
 impl Packing {
-    pub fn cells(self, records: u64, planes: usize) -> u64 {
+    pub fn cells(self, records: u64, cell_bytes: usize) -> u64 {
         match self {
-            Self::Fixed { record_bytes, .. } => records.div_ceil(per_cell(record_bytes, planes)),
+            Self::Fixed { record_bytes, .. } => {
+                records.div_ceil(per_cell(record_bytes, cell_bytes))
+            }
             Self::Lines { cells, .. } => cells as u64,
         }
     }
 
-    fn is_valid(self, planes: usize) -> bool {
+    fn is_valid(self, cell_bytes: usize) -> bool {
         match self {
             Self::Fixed { record_bytes, last_bytes } => {
                 (1..=record_bytes).contains(&last_bytes)
-                    && record_bytes <= MAX_RECORD_BYTES.min(planes * PAYLOAD_BYTES)
+                    && record_bytes <= MAX_RECORD_BYTES.min(cell_bytes)
             }
             Self::Lines { cells, length_bytes } => cells > 0 && (1..=3).contains(&length_bytes),
         }
@@ -40,11 +41,11 @@ impl Packing {
 }
 
 /// Fixed-size records in one cell.
-pub fn per_cell(record_bytes: usize, planes: usize) -> u64 {
-    (planes * PAYLOAD_BYTES / record_bytes) as u64
+pub fn per_cell(record_bytes: usize, cell_bytes: usize) -> u64 {
+    (cell_bytes / record_bytes) as u64
 }
 
-/// The public description of a loaded database: its version, preset and shape.
+/// The public description of a loaded database: its version, preset and tables.
 ///
 /// A server hands out [`to_bytes`](Self::to_bytes), and a client starts from
 /// [`from_bytes`](Self::from_bytes).
@@ -53,29 +54,14 @@ pub struct Layout {
     pub(crate) version: [u8; 32],
     pub(crate) records: u64,
     pub(crate) packing: Packing,
-    pub(crate) shape: Shape,
+    /// All under one preset. A lookup asks each of them once.
+    pub(crate) tables: Vec<Shape>,
 }
 
 impl Layout {
-    /// The layout with the cheapest accepted shape, among all presets unless one is named.
-    #[cfg(feature = "server")]
-    pub(crate) fn choose(
-        version: [u8; 32],
-        records: u64,
-        packing: Packing,
-        planes: usize,
-        preset: Option<Preset>,
-    ) -> Result<Self> {
-        let cells = packing.cells(records, planes);
-        let presets = Preset::ALL.into_iter().filter(|&p| preset.is_none_or(|named| p == named));
-        let shapes = presets.filter_map(|preset| Shape::choose(preset, cells, planes));
-        let shape = shapes.min_by_key(Shape::cost).ok_or_else(|| {
-            let size = bytesize::ByteSize(cells.saturating_mul((planes * PAYLOAD_BYTES) as u64));
-            crate::Error::Usage(format!(
-                "the database lays out to {size}, more than one table holds; split it"
-            ))
-        })?;
-        Ok(Self { version, records, packing, shape })
+    /// A lookup's time in a full batch, over all tables.
+    pub(crate) fn cost(&self) -> u64 {
+        self.tables.iter().map(Shape::cost).sum()
     }
 
     /// The layout as a message.
@@ -84,7 +70,7 @@ impl Layout {
             Packing::Fixed { record_bytes, last_bytes } => [1, record_bytes, last_bytes],
             Packing::Lines { cells, length_bytes } => [2, cells, length_bytes],
         };
-        let numbers = [packing, [self.shape.rows, self.shape.columns, self.shape.planes]];
+        let numbers = [packing, self.dimensions()];
         let numbers = numbers.map(|group| group.map(|number| (number as u32).to_le_bytes()));
         let numbers = numbers.as_flattened().as_flattened();
         Kind::Layout.write(self.preset(), &[&self.version, &self.records.to_le_bytes(), numbers])
@@ -105,15 +91,18 @@ impl Layout {
         let (rows, columns, planes) = (reader.u32()?, reader.u32()?, reader.u32()?);
         reader.body(0)?;
         let shape = Shape { preset, rows, columns, planes };
-        if !shape.is_accepted() {
+        if !shape.is_accepted(1) {
             let problem = format!("the shape {rows} x {columns} x {planes} is past the limits");
             return Err(Kind::Layout.malformed(problem));
         }
-        let room = (rows * columns) as u64;
-        if records == 0 || !packing.is_valid(planes) || packing.cells(records, planes) > room {
+        let (room, cell_bytes) = ((rows * columns) as u64, shape.cell_bytes());
+        if records == 0
+            || !packing.is_valid(cell_bytes)
+            || packing.cells(records, cell_bytes) > room
+        {
             return Err(Kind::Layout.malformed("its records do not fit its shape"));
         }
-        Ok(Self { version, records, packing, shape })
+        Ok(Self { version, records, packing, tables: vec![shape] })
     }
 
     pub(crate) fn id(&self) -> wire::Id {
@@ -124,7 +113,7 @@ impl Layout {
     pub(crate) fn locate(&self, index: u64) -> (u64, u64) {
         match self.packing {
             Packing::Fixed { record_bytes, .. } => {
-                let per_cell = per_cell(record_bytes, self.shape.planes);
+                let per_cell = per_cell(record_bytes, self.tables[0].cell_bytes());
                 (index / per_cell, index % per_cell)
             }
             Packing::Lines { cells, .. } => (index % cells as u64, index / cells as u64),
@@ -157,7 +146,7 @@ impl Layout {
 
     /// The parameters in use.
     pub fn preset(&self) -> Preset {
-        self.shape.preset
+        self.tables[0].preset
     }
 
     /// The hash of the database's content.
@@ -175,19 +164,26 @@ impl Layout {
         matches!(self.packing, Packing::Lines { .. })
     }
 
-    /// The rows, columns and planes of the plaintext matrix.
+    /// The rows, columns and planes of the first table, which is the only one unless there are keys.
     pub fn dimensions(&self) -> [usize; 3] {
-        [self.shape.rows, self.shape.columns, self.shape.planes]
+        self.tables()[0]
     }
 
-    /// The bytes of data that the plaintext matrix has room for.
+    /// The rows, columns and planes of every table.
+    pub fn tables(&self) -> Vec<[usize; 3]> {
+        self.tables.iter().map(|shape| [shape.rows, shape.columns, shape.planes]).collect()
+    }
+
+    /// The bytes of data that the tables have room for.
     pub fn capacity_bytes(&self) -> u64 {
-        self.shape.rows as u64 * self.shape.lanes() as u64 * PAYLOAD_BYTES as u64
+        let capacity =
+            |shape: &Shape| (shape.rows * shape.columns) as u64 * shape.cell_bytes() as u64;
+        self.tables.iter().map(capacity).sum()
     }
 
     /// The base-2 logarithm of a bound on the probability that noise fails a lookup.
     pub fn failure_log2(&self) -> f64 {
-        self.shape.failure_log2()
+        self.tables.iter().map(|shape| shape.failure_log2().exp2()).sum::<f64>().log2()
     }
 
     /// The size of a client's keys.
@@ -197,11 +193,11 @@ impl Layout {
 
     /// The size of every query.
     pub fn query_bytes(&self) -> usize {
-        wire::Query::message_bytes(&self.shape)
+        wire::Query::message_bytes(&self.tables)
     }
 
     /// The size of every reply.
     pub fn reply_bytes(&self) -> usize {
-        wire::Reply::message_bytes(&self.shape)
+        wire::Reply::message_bytes(&self.tables)
     }
 }

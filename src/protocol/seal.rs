@@ -2,44 +2,52 @@
 //!
 //! Whitened plaintexts are uniform whatever the data, which the noise model relies on.
 
-use crate::rlwe::PLAINTEXT_BYTES;
+use crate::rlwe::Preset;
 use crate::{Error, Result};
 use chacha20::cipher::{KeyIvInit, StreamCipher};
 use subtle::ConstantTimeEq;
 
 const CHECKSUM_BYTES: usize = 8;
-/// The bytes of a plaintext that are left for data.
-pub const PAYLOAD_BYTES: usize = PLAINTEXT_BYTES - CHECKSUM_BYTES;
 
-/// The two public keys that bind plaintexts to one layout of one database version.
+impl Preset {
+    /// The bytes of a cell's plane that are left for data.
+    pub(crate) fn payload_bytes(self) -> usize {
+        self.plane_bytes() - CHECKSUM_BYTES
+    }
+}
+
+/// The two public keys that bind plaintexts to one layout of one database version, and the
+/// table that they lie in.
 pub struct Seal {
     checksum_key: [u8; 32],
     whitening_key: [u8; 32],
+    table: u16,
 }
 
 impl Seal {
     /// From the layout message, which holds the version.
-    pub fn new(layout: &[u8]) -> Self {
+    pub fn new(layout: &[u8], table: usize) -> Self {
         Self {
             checksum_key: blake3::derive_key("gpir 1 plaintext checksum", layout),
             whitening_key: blake3::derive_key("gpir 1 plaintext whitening", layout),
+            table: table as u16,
         }
     }
 
     /// Completes a plaintext whose payload is in place.
     #[cfg(feature = "server")]
     pub fn close(&self, cell: u64, plane: usize, plaintext: &mut [u8]) {
-        let position = position(cell, plane);
-        let (payload, checksum) = plaintext.split_at_mut(PAYLOAD_BYTES);
+        let position = self.position(cell, plane);
+        let (payload, checksum) = plaintext.split_at_mut(plaintext.len() - CHECKSUM_BYTES);
         checksum.copy_from_slice(&self.checksum(position, payload));
         self.whiten(position, plaintext);
     }
 
     /// The payload of a plaintext that belongs at this position.
     pub fn open<'a>(&self, cell: u64, plane: usize, plaintext: &'a mut [u8]) -> Result<&'a [u8]> {
-        let position = position(cell, plane);
+        let position = self.position(cell, plane);
         self.whiten(position, plaintext);
-        let (payload, checksum) = plaintext.split_at(PAYLOAD_BYTES);
+        let (payload, checksum) = plaintext.split_at(plaintext.len() - CHECKSUM_BYTES);
         let intact = self.checksum(position, payload).ct_eq(checksum);
         if intact.into() { Ok(payload) } else { Err(Error::Checksum) }
     }
@@ -55,31 +63,34 @@ impl Seal {
         chacha20::ChaCha20::new(&self.whitening_key.into(), &position.into())
             .apply_keystream(plaintext);
     }
-}
 
-fn position(cell: u64, plane: usize) -> [u8; 12] {
-    let mut position = [0; 12];
-    position[..8].copy_from_slice(&cell.to_le_bytes());
-    position[8..].copy_from_slice(&(plane as u32).to_le_bytes());
-    position
+    fn position(&self, cell: u64, plane: usize) -> [u8; 12] {
+        let mut position = [0; 12];
+        position[..8].copy_from_slice(&cell.to_le_bytes());
+        position[8..10].copy_from_slice(&(plane as u16).to_le_bytes());
+        position[10..].copy_from_slice(&self.table.to_le_bytes());
+        position
+    }
 }
 
 #[cfg(all(test, feature = "server"))]
 mod tests {
     use super::*;
+    use crate::rlwe::PLAINTEXT_BYTES;
 
     #[test]
     fn a_plaintext_opens_only_unaltered_at_its_place_and_version() {
-        let seal = Seal::new(b"one");
+        let seal = Seal::new(b"one", 0);
         let mut sealed = vec![0; PLAINTEXT_BYTES];
         seal.close(5, 1, &mut sealed);
         let ones: u32 = sealed.iter().map(|byte| byte.count_ones()).sum();
         assert!(ones.abs_diff(PLAINTEXT_BYTES as u32 * 4) < 1000, "zeros were not whitened");
 
-        assert_eq!(seal.open(5, 1, &mut sealed.clone()).unwrap(), [0; PAYLOAD_BYTES]);
+        assert_eq!(seal.open(5, 1, &mut sealed.clone()).unwrap(), [0; 14_840]);
         assert!(seal.open(4, 1, &mut sealed.clone()).is_err());
         assert!(seal.open(5, 0, &mut sealed.clone()).is_err());
-        assert!(Seal::new(b"two").open(5, 1, &mut sealed.clone()).is_err());
+        assert!(Seal::new(b"one", 1).open(5, 1, &mut sealed.clone()).is_err());
+        assert!(Seal::new(b"two", 0).open(5, 1, &mut sealed.clone()).is_err());
         sealed[100] ^= 1;
         assert!(seal.open(5, 1, &mut sealed).is_err());
     }

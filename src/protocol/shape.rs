@@ -6,8 +6,6 @@ use crate::rlwe::{Preset, noise};
 /// A query has at most this many slots, which keeps it under 14 KB.
 pub const MAX_SLOTS: usize = 1024;
 pub const MAX_COLUMNS: usize = 1 << 16;
-/// Two records of the largest size fit this many plaintexts.
-pub const MAX_PLANES: usize = 142;
 /// RowSel on tensor cores pads the rows to a multiple of this.
 pub const ROW_TILE: usize = 32;
 /// RowSel on tensor cores pads the lanes to a multiple of this.
@@ -50,22 +48,25 @@ fn ceil_log2(x: usize) -> usize {
 
 impl Shape {
     /// The cheapest accepted shape with room for `cells`.
-    pub fn choose(preset: Preset, cells: u64, planes: usize) -> Option<Self> {
+    /// It takes at most its share of the failure budget, which `tables` tables split evenly.
+    pub fn choose(preset: Preset, cells: u64, planes: usize, tables: usize) -> Option<Self> {
         let with_rows = |rows: usize| {
             let columns = usize::try_from(cells.div_ceil(rows as u64)).ok()?;
             Some(Self { preset, rows, columns, planes })
         };
-        let accepted = (1..=MAX_SLOTS).filter_map(with_rows).filter(Self::is_accepted);
+        let accepted =
+            (1..=MAX_SLOTS).filter_map(with_rows).filter(|shape| shape.is_accepted(tables));
         accepted.min_by_key(Self::cost)
     }
 
-    /// Whether the shape is within the limits, and a lookup on it within the failure budget.
-    pub fn is_accepted(&self) -> bool {
+    /// Whether the shape is within the limits, and a lookup on it within its share of the failure
+    /// budget as one of `tables` tables.
+    pub fn is_accepted(&self, tables: usize) -> bool {
         (1..=MAX_SLOTS).contains(&self.rows)
             && (1..=MAX_COLUMNS).contains(&self.columns)
-            && (1..=MAX_PLANES).contains(&self.planes)
+            && (1..=self.preset.max_planes()).contains(&self.planes)
             && self.slots() <= MAX_SLOTS
-            && self.failure_log2() < noise::FAILURE_BUDGET_LOG2
+            && self.failure_log2() < noise::FAILURE_BUDGET_LOG2 - (tables as f64).log2()
     }
 
     pub fn failure_log2(&self) -> f64 {
@@ -89,6 +90,11 @@ impl Shape {
     /// NTTs in ColTor.
     pub fn fold_ntts(&self) -> usize {
         self.planes * (self.columns - 1) * 2 * LIMBS * (1 + self.preset.fold_gadget().digits)
+    }
+
+    /// The bytes of data that one cell has room for.
+    pub fn cell_bytes(&self) -> usize {
+        self.planes * self.preset.payload_bytes()
     }
 
     /// Columns of all planes together. Column c of plane p is lane p · columns + c.
@@ -151,17 +157,16 @@ impl Shape {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::seal::PAYLOAD_BYTES;
 
     #[test]
     fn every_chosen_shape_up_to_64_gib_is_within_the_failure_budget() {
         for preset in Preset::ALL {
-            for planes in [1, 2, 5, 71, MAX_PLANES] {
+            for planes in [1, 2, 5, 71, preset.max_planes()] {
                 // The worst record size fills its plaintexts by half.
-                let most = 2 * (64u64 << 30) / (planes * PAYLOAD_BYTES) as u64;
+                let most = 2 * (64u64 << 30) / (planes * preset.payload_bytes()) as u64;
                 let growing = std::iter::successors(Some(1), |cells| Some(cells + 1 + cells / 8));
                 for cells in growing.take_while(|&cells| cells < most).chain([most]) {
-                    let shape = Shape::choose(preset, cells, planes).unwrap();
+                    let shape = Shape::choose(preset, cells, planes, 1).unwrap();
                     assert!((shape.rows * shape.columns) as u64 >= cells, "{shape:?}");
                     assert!(shape.failure_log2() < -40.0, "{shape:?}");
                 }
@@ -173,8 +178,8 @@ mod tests {
     fn noisy_and_oversized_shapes_are_refused() {
         let noisy = Shape { preset: Preset::Paper, rows: 970, columns: 1024, planes: 71 };
         assert!(noisy.slots() <= MAX_SLOTS && noisy.failure_log2() > -40.0);
-        assert!(!noisy.is_accepted());
-        assert_eq!(Shape::choose(Preset::Compact, u64::MAX, 1), None);
+        assert!(!noisy.is_accepted(1));
+        assert_eq!(Shape::choose(Preset::Compact, u64::MAX, 1, 1), None);
     }
 
     #[test]

@@ -71,12 +71,12 @@ impl<'a> Reader<'a> {
     }
 
     /// Checks the header of a message that must belong to this layout.
-    fn open_for(kind: Kind, message: &'a [u8], shape: &Shape, layout: &Id) -> Result<Self> {
+    fn open_for(kind: Kind, message: &'a [u8], tables: &[Shape], layout: &Id) -> Result<Self> {
         let (mut reader, preset) = Self::open(kind, message)?;
         if reader.array()? != *layout {
             return Err(Error::StaleLayout);
         }
-        reader.expect_preset(preset, shape.preset)?;
+        reader.expect_preset(preset, tables[0].preset)?;
         Ok(reader)
     }
 
@@ -90,10 +90,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn array<const BYTES: usize>(&mut self) -> Result<[u8; BYTES]> {
-        let (field, rest) =
-            self.rest.split_first_chunk().ok_or_else(|| self.kind.malformed("it is cut short"))?;
-        self.rest = rest;
-        Ok(*field)
+        Ok(self.bytes(BYTES)?.try_into().expect("it has that length"))
     }
 
     pub fn u64(&mut self) -> Result<u64> {
@@ -104,18 +101,22 @@ impl<'a> Reader<'a> {
         Ok(u32::from_le_bytes(self.array()?) as usize)
     }
 
+    pub fn bytes(&mut self, count: usize) -> Result<&'a [u8]> {
+        self.rest.split_off(..count).ok_or_else(|| self.kind.malformed("it is cut short"))
+    }
+
     /// All that is left, which must be exactly this long.
-    pub fn body(self, bytes: usize) -> Result<&'a [u8]> {
+    pub fn body(&self, bytes: usize) -> Result<&'a [u8]> {
         match self.rest.len() {
             found if found == bytes => Ok(self.rest),
             found => Err(self.kind.malformed(format!("its body has {found} bytes, not {bytes}"))),
         }
     }
 
-    /// A body of `polys` polynomials, each with `length` residues for one prime after another.
-    fn residues(self, polys: usize, length: usize) -> Result<&'a [u8]> {
+    /// The next `polys` polynomials, each with `length` residues for one prime after another.
+    fn residues(&mut self, polys: usize, length: usize) -> Result<&'a [u8]> {
         let kind = self.kind;
-        let body = self.body(residue_bytes(polys, length))?;
+        let body = self.bytes(residue_bytes(polys, length))?;
         let mut values = bits::unpack(body, RESIDUE_BITS);
         for prime in PRIMES.iter().cycle().take(polys * LIMBS) {
             if values.by_ref().take(length).any(|value| value >= prime.q.into()) {
@@ -158,58 +159,85 @@ impl<'a> Keys<'a> {
     pub fn read(message: &'a [u8], preset: Preset) -> Result<Self> {
         let (mut reader, found) = Reader::open(Kind::Keys, message)?;
         reader.expect_preset(found, preset)?;
-        Ok(Self { seed: reader.array()?, body: reader.residues(preset.key_rows(), N)? })
+        let seed = reader.array()?;
+        reader.body(Self::body_bytes(preset))?;
+        Ok(Self { seed, body: reader.residues(preset.key_rows(), N)? })
     }
 }
 
-/// A query: the seed of its mask, and the sent coefficients of `b`.
+/// A query: its keys' id, and one part for each table.
 pub struct Query<'a> {
     pub keys: Id,
+    pub parts: Vec<QueryPart<'a>>,
+}
+
+/// What one table is asked: the seed of a mask, and the sent coefficients of `b`.
+pub struct QueryPart<'a> {
     pub seed: Seed,
     pub body: &'a [u8],
 }
 
 impl<'a> Query<'a> {
+    /// Of one table's part.
     pub fn body_bytes(shape: &Shape) -> usize {
         residue_bytes(1, shape.sent_coefficients())
     }
 
-    pub fn message_bytes(shape: &Shape) -> usize {
-        HEADER_BYTES + 2 * size_of::<Id>() + size_of::<Seed>() + Self::body_bytes(shape)
+    fn parts_bytes(tables: &[Shape]) -> usize {
+        tables.iter().map(|shape| size_of::<Seed>() + Self::body_bytes(shape)).sum()
     }
 
-    pub fn write(&self, shape: &Shape, layout: &Id) -> Vec<u8> {
-        Kind::Query.write(shape.preset, &[layout, &self.keys, &self.seed, self.body])
+    pub fn message_bytes(tables: &[Shape]) -> usize {
+        HEADER_BYTES + 2 * size_of::<Id>() + Self::parts_bytes(tables)
     }
 
-    pub fn read(message: &'a [u8], shape: &Shape, layout: &Id) -> Result<Self> {
-        let mut reader = Reader::open_for(Kind::Query, message, shape, layout)?;
-        let (keys, seed) = (reader.array()?, reader.array()?);
-        Ok(Self { keys, seed, body: reader.residues(1, shape.sent_coefficients())? })
+    pub fn write(&self, preset: Preset, layout: &Id) -> Vec<u8> {
+        let mut fields: Vec<&[u8]> = vec![layout, &self.keys];
+        fields.extend(self.parts.iter().flat_map(|part| [&part.seed, part.body]));
+        Kind::Query.write(preset, &fields)
+    }
+
+    pub fn read(message: &'a [u8], tables: &[Shape], layout: &Id) -> Result<Self> {
+        let mut reader = Reader::open_for(Kind::Query, message, tables, layout)?;
+        let keys = reader.array()?;
+        reader.body(Self::parts_bytes(tables))?;
+        let part = |shape: &Shape| {
+            let seed = reader.array()?;
+            Ok(QueryPart { seed, body: reader.residues(1, shape.sent_coefficients())? })
+        };
+        Ok(Self { keys, parts: tables.iter().map(part).collect::<Result<_>>()? })
     }
 }
 
-/// A reply: its query's seed, and one modulus-switched ciphertext for each plane.
+/// A reply: its query's first seed, and for each table one modulus-switched ciphertext a plane.
 pub struct Reply<'a> {
     pub seed: Seed,
-    pub body: &'a [u8],
+    pub bodies: Vec<&'a [u8]>,
 }
 
 impl<'a> Reply<'a> {
+    /// Of one table's part.
     pub fn body_bytes(shape: &Shape) -> usize {
         shape.planes * SWITCHED_BYTES
     }
 
-    pub fn message_bytes(shape: &Shape) -> usize {
-        HEADER_BYTES + size_of::<Id>() + size_of::<Seed>() + Self::body_bytes(shape)
+    fn bodies_bytes(tables: &[Shape]) -> usize {
+        tables.iter().map(Self::body_bytes).sum()
     }
 
-    pub fn write(&self, shape: &Shape, layout: &Id) -> Vec<u8> {
-        Kind::Reply.write(shape.preset, &[layout, &self.seed, self.body])
+    pub fn message_bytes(tables: &[Shape]) -> usize {
+        HEADER_BYTES + size_of::<Id>() + size_of::<Seed>() + Self::bodies_bytes(tables)
     }
 
-    pub fn read(message: &'a [u8], shape: &Shape, layout: &Id) -> Result<Self> {
-        let mut reader = Reader::open_for(Kind::Reply, message, shape, layout)?;
-        Ok(Self { seed: reader.array()?, body: reader.body(Self::body_bytes(shape))? })
+    pub fn write(&self, preset: Preset, layout: &Id) -> Vec<u8> {
+        Kind::Reply.write(preset, &[&[&layout[..], &self.seed], &self.bodies[..]].concat())
+    }
+
+    pub fn read(message: &'a [u8], tables: &[Shape], layout: &Id) -> Result<Self> {
+        let mut reader = Reader::open_for(Kind::Reply, message, tables, layout)?;
+        let seed = reader.array()?;
+        reader.body(Self::bodies_bytes(tables))?;
+        let bodies = tables.iter().map(|shape| reader.bytes(Self::body_bytes(shape)));
+        Ok(Self { seed, bodies: bodies.collect::<Result<_>>()? })
     }
 }

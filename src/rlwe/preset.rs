@@ -42,6 +42,16 @@ impl Preset {
         }
     }
 
+    /// The bytes of one plane of a cell, checksum included.
+    pub(crate) fn plane_bytes(self) -> usize {
+        super::PLAINTEXT_BYTES
+    }
+
+    /// The most planes of a table. Two records of the largest size fit this many.
+    pub(crate) fn max_planes(self) -> usize {
+        142
+    }
+
     /// Ciphertexts in one client's keys.
     pub(crate) fn key_rows(self) -> usize {
         super::KEY_COUNT * self.expand_gadget().digits

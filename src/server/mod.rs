@@ -10,8 +10,8 @@ pub use report::{PlanReport, TreeLevel};
 pub use tune::{Tuning, tune};
 
 use crate::backend::{self, BackendKind, DeviceInfo, Selection};
-use crate::protocol::backend::{Ceilings, Device};
-use crate::protocol::driver::{Answers, Driver};
+use crate::protocol::backend::Ceilings;
+use crate::protocol::driver::{Answers, Driver, Table};
 use crate::protocol::plan::{MAX_BATCH, Plan, RowSelKernel, TreeKernels};
 use crate::protocol::profile::Profile;
 use crate::{Database, Error, Layout, Preset, Result};
@@ -41,7 +41,9 @@ pub struct Options {
 }
 
 impl Options {
-    fn plan(&self, layout: &Layout, backend: BackendKind, device: &dyn Device) -> Result<Plan> {
+    /// One plan for each table.
+    fn plans(&self, layout: &Layout, selection: &Selection) -> Result<Vec<Plan>> {
+        let (backend, device) = (selection.info.backend, &selection.device);
         let profile = match &self.profile {
             Some(profile) => profile.clone(),
             None => saved::load(backend, &device.name())?.unwrap_or_else(|| device.profile()),
@@ -60,14 +62,16 @@ impl Options {
             }
         }
         let rowsel = self.rowsel.unwrap_or(RowSelKernel::for_batch(max_batch, device.gemm()));
-        Ok(Plan {
-            shape: layout.shape,
+        let kernels = self.kernels;
+        let plan = |&shape| Plan {
+            shape,
             max_batch,
             key_slots,
-            kernels: self.kernels,
+            kernels,
             rowsel,
-            profile,
-        })
+            profile: profile.clone(),
+        };
+        Ok(layout.tables.iter().map(plan).collect())
     }
 }
 
@@ -83,30 +87,42 @@ impl Server {
     pub fn plan(database: &Database, options: &Options) -> Result<PlanReport> {
         let selection = backend::select(options.backend)?;
         let layout = database.layout(options.preset)?;
-        PlanReport::new(
-            &options.plan(&layout, selection.info.backend, &*selection.device)?,
-            &selection,
-        )
+        PlanReport::new(&options.plans(&layout, &selection)?, &selection)
     }
 
     /// Lays the database out on a device. All device memory is taken here, and a database or
     /// batch that does not fit is refused before anything is loaded.
     pub fn load(database: &Database, options: &Options) -> Result<Self> {
-        Self::load_on(backend::select(options.backend)?, database, options)
+        let select = || backend::select(options.backend);
+        Self::load_on(select()?, &select, database, options)
     }
 
-    fn load_on(selection: Selection, database: &Database, options: &Options) -> Result<Self> {
-        let layout = database.layout(options.preset)?;
-        let plan = options.plan(&layout, selection.info.backend, &*selection.device)?;
-        let report = PlanReport::new(&plan, &selection)?;
+    /// A device takes one table, so `select` gives the same device again for each further one.
+    fn load_on(
+        selection: Selection,
+        select: &dyn Fn() -> Result<Selection>,
+        database: &Database,
+        options: &Options,
+    ) -> Result<Self> {
+        let arrangement = database.arrangement(options.preset)?;
+        let layout = arrangement.layout.clone();
+        let plans = options.plans(&layout, &selection)?;
+        let report = PlanReport::new(&plans, &selection)?;
         let (DeviceInfo { name, free_bytes, .. }, needed) = (selection.info, report.device_bytes);
         if let Some(free) = free_bytes.filter(|&free| free < needed) {
-            return Err(Error::DoesNotFit { device: name, batch: plan.max_batch, needed, free });
+            return Err(Error::DoesNotFit { device: name, batch: report.max_batch, needed, free });
         }
-        let backend = selection
-            .device
-            .start(&plan, &|lanes, out| database.plaintexts(&layout, lanes, out))?;
-        Ok(Self { driver: Driver::new(backend, plan, &layout)?, layout, report })
+        let mut devices = vec![selection.device];
+        for _ in 1..plans.len() {
+            devices.push(select()?.device);
+        }
+        let mut tables = Vec::new();
+        for (table, (device, plan)) in devices.into_iter().zip(plans).enumerate() {
+            let plaintexts =
+                |lanes, out: &mut _| database.plaintexts(&arrangement, table, lanes, out);
+            tables.push(Table { backend: device.start(&plan, &plaintexts)?, plan });
+        }
+        Ok(Self { driver: Driver::new(tables, &layout)?, layout, report })
     }
 
     /// What clients need to know.
@@ -146,7 +162,7 @@ impl Server {
     /// Measures the rates that bound this device. Only the CUDA backend can.
     pub fn ceilings(&mut self) -> Result<Option<Ceilings>> {
         self.expect_idle()?;
-        self.driver.backend.ceilings()
+        self.driver.tables[0].backend.ceilings()
     }
 
     fn expect_idle(&self) -> Result<()> {

@@ -25,7 +25,7 @@ pub struct PlanReport {
     pub device_bytes: u64,
     /// RowSel's kernel.
     pub rowsel: RowSelKernel,
-    /// The levels of both trees, in the order in which they run.
+    /// The levels of both trees, table after table, in the order in which they run.
     pub levels: Vec<TreeLevel>,
     /// NTTs that a batch needs to expand its queries.
     pub expand_ntts: u64,
@@ -41,6 +41,8 @@ pub struct PlanReport {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TreeLevel {
+    /// The table, counted from 0.
+    pub table: usize,
     /// Such as "expand 3", "selectors" or "fold 0".
     pub name: String,
     /// Key switches or external products for each query.
@@ -52,7 +54,28 @@ pub struct TreeLevel {
 }
 
 impl PlanReport {
-    pub(super) fn new(plan: &Plan, selection: &Selection) -> Result<Self> {
+    pub(super) fn new(plans: &[Plan], selection: &Selection) -> Result<Self> {
+        let mut report = Self {
+            device: selection.info.clone(),
+            reason: selection.reason.clone(),
+            profile: plans[0].profile.clone(),
+            max_batch: plans[0].max_batch,
+            device_bytes: 0,
+            rowsel: plans[0].rowsel,
+            levels: Vec::new(),
+            expand_ntts: 0,
+            fold_ntts: 0,
+            row_select_products: 0,
+            row_select_bytes: 0,
+        };
+        for (table, plan) in plans.iter().enumerate() {
+            report.device_bytes += selection.device.bytes_needed(plan)?;
+            report.add_work(table, plan);
+        }
+        Ok(report)
+    }
+
+    fn add_work(&mut self, table: usize, plan: &Plan) {
         let (shape, batch) = (&plan.shape, plan.max_batch);
         let level = |step| {
             let (name, kernels) = match step {
@@ -67,6 +90,7 @@ impl PlanReport {
                 _ => (shape.bit_slots(), plan.expand_digits()),
             };
             Some(TreeLevel {
+                table,
                 name,
                 nodes,
                 working_set_bytes: working_set(nodes, batch, digits),
@@ -74,19 +98,11 @@ impl PlanReport {
             })
         };
         let table_bytes = (shape.rows * shape.lanes()) as u64 * POLY_BYTES;
-        Ok(Self {
-            device: selection.info.clone(),
-            reason: selection.reason.clone(),
-            profile: plan.profile.clone(),
-            max_batch: batch,
-            device_bytes: selection.device.bytes_needed(plan)?,
-            rowsel: plan.rowsel,
-            levels: driver::steps(plan, batch).into_iter().filter_map(level).collect(),
-            expand_ntts: (batch * shape.expand_ntts()) as u64,
-            fold_ntts: (batch * shape.fold_ntts()) as u64,
-            row_select_products: 2 * batch as u64 * table_bytes / size_of::<u32>() as u64,
-            row_select_bytes: table_bytes
-                + (batch * (shape.rows + shape.lanes())) as u64 * CIPHERTEXT_BYTES,
-        })
+        self.levels.extend(driver::steps(plan, batch).into_iter().filter_map(level));
+        self.expand_ntts += (batch * shape.expand_ntts()) as u64;
+        self.fold_ntts += (batch * shape.fold_ntts()) as u64;
+        self.row_select_products += 2 * batch as u64 * table_bytes / size_of::<u32>() as u64;
+        self.row_select_bytes +=
+            table_bytes + (batch * (shape.rows + shape.lanes())) as u64 * CIPHERTEXT_BYTES;
     }
 }

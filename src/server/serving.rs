@@ -6,7 +6,8 @@ use crate::protocol::plan::Plan;
 use crate::protocol::wire;
 use crate::{Database, Error, Result};
 
-/// The most key slots that are taken unasked: about 7 GB of a GPU's memory, or 0.4 GB of the host's.
+/// The most key slots that are taken unasked: about 7 GB of a GPU's memory, or 0.4 GB of the
+/// host's, for each table.
 const GPU_KEY_SLOTS: usize = 1024;
 const SOFTWARE_KEY_SLOTS: usize = 64;
 
@@ -14,14 +15,14 @@ impl Server {
     /// Loads with a key slot for each query of a batch, at least. Unless told how many, it adds
     /// slots from a quarter of the memory that is left after the database and `reserved` bytes.
     pub(crate) fn load_to_serve(
-        selection: Selection,
+        select: &dyn Fn() -> Result<Selection>,
         database: &Database,
         options: &Options,
         reserved: u64,
     ) -> Result<Self> {
-        let layout = database.layout(options.preset)?;
-        let plan = options.plan(&layout, selection.info.backend, &*selection.device)?;
-        let (batch, slots) = (plan.max_batch, plan.key_slots);
+        let selection = select()?;
+        let plans = options.plans(&database.layout(options.preset)?, &selection)?;
+        let (batch, slots) = (plans[0].max_batch, plans[0].key_slots);
         if options.max_batch.is_some() && slots < batch {
             return Err(Error::Usage(format!(
                 "a batch of {batch} needs as many clients' keys on the device, and there is room \
@@ -30,10 +31,11 @@ impl Server {
         }
         let key_slots = match options.key_slots {
             Some(slots) => slots,
-            None => affordable_slots(&plan, &selection, reserved)?,
+            None => affordable_slots(&plans, &selection, reserved)?,
         };
         let (max_batch, key_slots) = (Some(batch.min(slots)), Some(key_slots));
-        Self::load_on(selection, database, &Options { max_batch, key_slots, ..options.clone() })
+        let options = Options { max_batch, key_slots, ..options.clone() };
+        Self::load_on(selection, select, database, &options)
     }
 
     /// Brings checked keys onto the device, and tells whether they were there already.
@@ -43,21 +45,25 @@ impl Server {
     }
 
     pub(crate) fn key_slots(&self) -> usize {
-        self.driver.plan.key_slots
+        self.driver.plan().key_slots
+    }
+
+    pub(crate) fn keys_held(&self) -> usize {
+        self.driver.keys_held()
     }
 }
 
-fn affordable_slots(plan: &Plan, selection: &Selection, reserved: u64) -> Result<usize> {
-    let Some(free) = selection.info.free_bytes else {
-        return Ok(plan.key_slots);
+fn affordable_slots(plans: &[Plan], selection: &Selection, reserved: u64) -> Result<usize> {
+    let fewest = plans[0].key_slots;
+    let Some(free) = selection.info.free_bytes else { return Ok(fewest) };
+    let needed = |key_slots| -> Result<u64> {
+        let plans = plans.iter().map(|plan| Plan { key_slots, ..plan.clone() });
+        plans.map(|plan| selection.device.bytes_needed(&plan)).sum()
     };
-    let least = selection.device.bytes_needed(plan)?;
+    let least = needed(fewest)?;
     let budget = least + free.saturating_sub(least + reserved) / 4;
     let most = if selection.info.hardware { GPU_KEY_SLOTS } else { SOFTWARE_KEY_SLOTS };
-    let fits = |&key_slots: &usize| {
-        let needed = selection.device.bytes_needed(&Plan { key_slots, ..plan.clone() });
-        needed.is_ok_and(|needed| needed <= budget)
-    };
+    let fits = |&key_slots: &usize| needed(key_slots).is_ok_and(|needed| needed <= budget);
     let halves = std::iter::successors(Some(most), |slots| Some(slots / 2));
-    Ok(halves.take_while(|&slots| slots > plan.key_slots).find(fits).unwrap_or(plan.key_slots))
+    Ok(halves.take_while(|&slots| slots > fewest).find(fits).unwrap_or(fewest))
 }

@@ -35,7 +35,8 @@ pub struct Tuning {
 /// Measures the best settings for a backend's first device, with every reply checked, and saves
 /// them. `progress` gets one line for each setting.
 pub fn tune(backend: Option<BackendKind>, mut progress: impl FnMut(&str)) -> Result<Tuning> {
-    let selection = backend::select(backend)?;
+    let select = || backend::select(backend);
+    let selection = select()?;
     let (device, defaults) = (selection.info.clone(), selection.device.profile());
     if device.backend == BackendKind::Cpu {
         let reason = &selection.reason;
@@ -66,7 +67,7 @@ pub fn tune(backend: Option<BackendKind>, mut progress: impl FnMut(&str)) -> Res
     let rowsel = Some(selection.device.gemm());
     let options =
         Options { max_batch: Some(most), rowsel, profile: Some(roomy), ..Options::default() };
-    let server = Server::load_on(selection, &database, &options)?;
+    let server = Server::load_on(selection, &select, &database, &options)?;
     let mut tuner = Tuner::new(server, &database, defaults, &mut progress)?;
 
     let full = [most.min(32)];
@@ -116,7 +117,7 @@ impl<'a> Tuner<'a> {
 
     /// The device's median seconds for a batch, after one run to warm up.
     fn time(&mut self, profile: &Profile, batch: usize) -> Result<f64> {
-        self.server.driver.plan.profile = profile.clone();
+        self.server.driver.tables[0].plan.profile = profile.clone();
         self.server.driver.prepare(batch)?;
         let (start, mut runs) = (Instant::now(), Vec::new());
         let queries: Vec<_> =

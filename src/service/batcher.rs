@@ -26,8 +26,6 @@ pub struct Batcher<'a> {
     /// The device's time for the latest batch of each size, or zero.
     durations: Vec<Duration>,
     last_end: Instant,
-    /// The known-answer query has taken the first key slot.
-    keys_held: usize,
 }
 
 impl<'a> Batcher<'a> {
@@ -38,7 +36,7 @@ impl<'a> Batcher<'a> {
         metrics: DatabaseMetrics,
     ) -> Self {
         let durations = vec![Duration::ZERO; server.report().max_batch + 1];
-        Self { server, queue, max_wait, metrics, durations, last_end: Instant::now(), keys_held: 1 }
+        Self { server, queue, max_wait, metrics, durations, last_end: Instant::now() }
     }
 
     /// Runs until the queue is closed and empty, or the device fails.
@@ -89,9 +87,8 @@ impl<'a> Batcher<'a> {
             // There is a slot for each query of a batch, so these keys cannot evict each other.
             let held = self.server.hold_keys(keys.id, &keys.wire())?;
             self.metrics.gpu_keys.count(held);
-            self.keys_held += usize::from(!held);
         }
-        self.metrics.gpu_keys.set_entries(self.keys_held.min(self.server.key_slots()));
+        self.metrics.gpu_keys.set_entries(self.server.keys_held());
         self.server.submit(&jobs.iter().map(|job| &job.query).collect::<Vec<_>>())?;
         let replies = jobs.into_iter().map(|job| job.reply).collect();
         Ok(Some(Flight { replies, submitted: Instant::now() }))
@@ -100,7 +97,7 @@ impl<'a> Batcher<'a> {
     fn collect(&mut self, flight: Flight) -> Result<()> {
         let answers = self.server.collect()?;
         self.last_end = Instant::now();
-        self.durations[flight.replies.len()] = answers.phases.total();
+        self.durations[flight.replies.len()] = answers.longest;
         self.metrics.observe_phases(answers.phases);
         for (sender, reply) in flight.replies.into_iter().zip(answers.replies) {
             // Every query was checked before it was queued, so an error here is the server's own.

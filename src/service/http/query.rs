@@ -82,7 +82,7 @@ fn check(body: &[u8], Version { layout, layout_id, .. }: &Version) -> Result<Id,
 }
 
 fn read(query: &[u8], layout: &Layout, layout_id: &Id) -> Result<Id, Refusal> {
-    match wire::Query::read(query, &layout.shape, layout_id) {
+    match wire::Query::read(query, &layout.tables, layout_id) {
         Ok(query) => Ok(query.keys),
         Err(Error::StaleLayout) => Err(Refusal::Stale(layout.to_bytes())),
         Err(error) => Err(Refusal::malformed(error)),

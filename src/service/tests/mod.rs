@@ -3,8 +3,7 @@
 mod card;
 
 use super::{Service, ServiceOptions, Source};
-use crate::protocol::seal::PAYLOAD_BYTES;
-use crate::{Client, Database, Error, Format, Layout, Profile, Result};
+use crate::{Client, Database, Error, Format, Layout, Preset, Profile, Result};
 use card::Event::{Collect, Submit};
 use card::{Card, PLAINTEXT};
 use std::sync::Arc;
@@ -23,7 +22,7 @@ struct Rig {
 
 /// A database whose first record is `byte` repeated.
 fn build(folder: &TempDir, name: &str, byte: u8, plaintexts: usize) {
-    let input = vec![byte; plaintexts * PAYLOAD_BYTES];
+    let input = vec![byte; plaintexts * Preset::Compact.payload_bytes()];
     Database::build(&input[..], Format::Records(4), folder.path().join(name)).unwrap();
 }
 
