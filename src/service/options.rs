@@ -43,6 +43,10 @@ pub struct ServiceOptions {
     pub token: Option<String>,
     /// Whether to log each request, with its address and key id.
     pub log_clients: bool,
+    /// The origins whose pages may call the service, such as `https://app.example`, or `*`.
+    pub allowed_origins: Vec<String>,
+    /// A folder of static files, which anyone may read without the token.
+    pub web: Option<PathBuf>,
 }
 
 impl Default for ServiceOptions {
@@ -64,6 +68,8 @@ impl Default for ServiceOptions {
             token_file: None,
             token: None,
             log_clients: false,
+            allowed_origins: Vec::new(),
+            web: None,
         }
     }
 }

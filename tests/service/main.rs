@@ -10,3 +10,4 @@ mod reload;
 mod routes;
 mod security;
 mod support;
+mod web;

@@ -83,6 +83,13 @@ pub struct Args {
     #[arg(long, help_heading = "Security")]
     log_clients: bool,
 
+    /// An origin whose pages may call this server, or * for all; may be repeated
+    #[arg(long, value_name = "ORIGIN", help_heading = "Browsers")]
+    allow_origin: Vec<String>,
+    /// A folder of static files, such as the lookup page, that anyone may read
+    #[arg(long, value_name = "DIR", help_heading = "Browsers")]
+    web: Option<PathBuf>,
+
     #[command(flatten)]
     engine: Engine,
 }
@@ -112,6 +119,8 @@ impl Args {
         options.token_file = self.token_file.clone();
         options.token = env::var_os("GPIR_TOKEN").map(|token| token.to_string_lossy().into());
         options.log_clients = self.log_clients;
+        options.allowed_origins = self.allow_origin.clone();
+        options.web = self.web.clone();
         Ok(options)
     }
 }

@@ -24,6 +24,10 @@ pub struct Call {
     pub key_id: OnceLock<Id>,
 }
 
+/// Marks a request for a static file. A browser cannot send a token when it opens a page.
+#[derive(Clone, Copy)]
+pub struct Public;
+
 pub async fn guard(
     State(app): State<Arc<App>>,
     Extension(peer): Extension<Peer>,
@@ -37,8 +41,8 @@ pub async fn guard(
         key_id: OnceLock::new(),
     });
     let (method, uri) = (parts.method.clone(), parts.uri.clone());
-    let authorized =
-        uri.path() == "/healthz" || app.credentials.admit(parts.headers.get(AUTHORIZATION));
+    let public = uri.path() == "/healthz" || parts.extensions.get::<Public>().is_some();
+    let authorized = public || app.credentials.admit(parts.headers.get(AUTHORIZATION));
     let mut response = if !peer.admitted {
         Refusal::Busy("the server has too many connections").into_response()
     } else if !authorized {

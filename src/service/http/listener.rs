@@ -48,6 +48,7 @@ pub struct Listener {
 
 impl Listener {
     pub fn bind(app: Arc<App>, options: &ServiceOptions) -> Result<Self> {
+        let router = routes::router(app.clone(), options)?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .thread_name("gpir-http")
             .max_blocking_threads(thread::available_parallelism().map_or(1, NonZeroUsize::get))
@@ -60,7 +61,7 @@ impl Listener {
         };
         let (socket, address) = bound.map_err(cannot(format!("listen on {}", options.listen)))?;
         let (stop, stopped) = watch::channel(false);
-        let shared = Shared { router: routes::router(app.clone()), app, stopped };
+        let shared = Shared { router, app, stopped };
         let accept = accept(socket, shared, options.max_connections);
         let thread = thread::Builder::new().spawn(move || runtime.block_on(accept));
         Ok(Self { address, stop, thread: Some(thread.map_err(cannot("start a thread"))?) })

@@ -7,6 +7,7 @@ mod query;
 mod rate;
 mod routes;
 mod upload;
+mod web;
 
 pub use listener::Listener;
 

@@ -1,9 +1,10 @@
 //! The routes. `docs/http.md` specifies them.
 
-use super::guard::{Call, guard};
-use super::{App, query};
+use super::guard::{Call, Public, guard};
+use super::{App, query, web};
 use crate::protocol::exchange::max_queries;
 use crate::protocol::wire::{Kind, Reader};
+use crate::service::ServiceOptions;
 use crate::service::refusal::Refusal;
 use crate::service::version::Version;
 use axum::extract::{FromRequestParts, Path, State};
@@ -16,7 +17,7 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub fn router(app: Arc<App>) -> Router {
+pub fn router(app: Arc<App>, options: &ServiceOptions) -> crate::Result<Router> {
     let mut router = Router::new().route("/healthz", get(health)).route("/metrics", get(metrics));
     for prefix in ["", "/{name}"] {
         router = router
@@ -24,11 +25,18 @@ pub fn router(app: Arc<App>) -> Router {
             .route(&format!("{prefix}/v1/keys"), post(keys))
             .route(&format!("{prefix}/v1/query"), post(query::answer));
     }
-    router
+    let guard = middleware::from_fn_with_state(app.clone(), guard);
+    let mut router = router
         .fallback(async || Refusal::NotFound("there is no such route"))
         .method_not_allowed_fallback(async || Refusal::WrongMethod)
-        .layer(middleware::from_fn_with_state(app.clone(), guard))
-        .with_state(app)
+        .layer(guard.clone())
+        .with_state(app);
+    if let Some(folder) = &options.web {
+        let files = web::files(folder, options)?;
+        router = router.fallback_service(files.layer(guard).layer(Extension(Public)));
+    }
+    // Outside the guard: a preflight carries no token, and a page must be able to read a refusal.
+    Ok(web::cors(&options.allowed_origins)?.into_iter().fold(router, Router::layer))
 }
 
 /// The database that a path names, as an index into `App::databases`.
