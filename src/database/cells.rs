@@ -1,6 +1,8 @@
 //! Laying a database out in cells, at load.
 
-use super::{Database, Format};
+use super::keyed::entries::Walk;
+use super::{Database, Format, buckets};
+use crate::protocol::bucket::entry_bytes;
 use crate::protocol::layout::{Layout, Packing, per_cell};
 use crate::protocol::seal::Seal;
 use crate::protocol::shape::Shape;
@@ -13,6 +15,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 /// A layout, and what else it takes to write its cells.
 pub struct Arrangement {
     pub layout: Layout,
+    /// Empty unless the database is keyed.
+    pub(super) buckets: Arc<[buckets::Table]>,
 }
 
 /// Arranging can take a pass over the data, so each choice of preset is arranged once.
@@ -20,8 +24,16 @@ pub type Arrangements = Mutex<HashMap<Option<Preset>, Arc<Arrangement>>>;
 
 impl From<Layout> for Arrangement {
     fn from(layout: Layout) -> Self {
-        Self { layout }
+        Self { layout, buckets: Arc::default() }
     }
+}
+
+/// Records in cells of some size, which have no shape yet.
+struct Packed {
+    packing: Packing,
+    /// Of each table.
+    planes: Vec<usize>,
+    buckets: Arc<[buckets::Table]>,
 }
 
 impl Database {
@@ -30,34 +42,67 @@ impl Database {
         Ok(self.arrangement(preset)?.layout.clone())
     }
 
+    /// The bytes that count towards a layout's fill: the records', and for keys their framing too.
+    pub fn packed_bytes(&self) -> u64 {
+        let part = |part: Walk| part.map(|(_, value)| entry_bytes(value.len()) as u64).sum::<u64>();
+        self.entries().map_or(self.bytes(), |entries| entries.parts().map(part).sum())
+    }
+
     pub(crate) fn arrangement(&self, named: Option<Preset>) -> Result<Arc<Arrangement>> {
         let known = || self.arrangements.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(arrangement) = known().get(&named) {
             return Ok(arrangement.clone());
         }
         let presets = Preset::ALL.into_iter().filter(|&p| named.is_none_or(|named| p == named));
-        let arrangements = presets.filter_map(|preset| self.arrange(preset));
+        let mut packings = HashMap::new();
+        let arrangements = presets.filter_map(|preset| {
+            let (payload, max_planes) = (preset.payload_bytes(), preset.max_planes());
+            let packed = packings
+                .entry((payload, max_planes))
+                .or_insert_with(|| self.pack(payload, max_planes));
+            self.arrange(preset, packed.as_ref()?)
+        });
         let best = arrangements.min_by_key(|arranged| arranged.layout.cost()).ok_or_else(|| {
             let size = bytesize::ByteSize(self.bytes());
-            Error::Usage(format!("{size} lays out to more than one table holds; split it"))
+            Error::Usage(format!("{size} lays out to more than a server holds; split it"))
         })?;
         Ok(known().entry(named).or_insert(best.into()).clone())
     }
 
     /// `None` if the preset's limits leave no room for the database.
-    fn arrange(&self, preset: Preset) -> Option<Arrangement> {
-        let (longest, payload) = (self.longest_record(), preset.payload_bytes());
+    fn arrange(
+        &self,
+        preset: Preset,
+        Packed { packing, planes, buckets }: &Packed,
+    ) -> Option<Arrangement> {
+        let (version, records, count) = (self.version(), self.records(), planes.len());
+        let shape = |(table, &planes)| {
+            let cells = packing.cells(records, table, planes * preset.payload_bytes());
+            Shape::choose(preset, cells, planes, count)
+        };
+        let tables = planes.iter().enumerate().map(shape).collect::<Option<_>>()?;
+        let layout = Layout { version, records, packing: packing.clone(), tables };
+        Some(Arrangement { layout, buckets: buckets.clone() })
+    }
+
+    /// For planes that hold `payload` bytes.
+    fn pack(&self, payload: usize, max_planes: usize) -> Option<Packed> {
+        if let Some(entries) = self.entries() {
+            let buckets = buckets::place(entries, &self.version(), payload, max_planes)?;
+            let (spreads, planes) =
+                buckets.iter().map(|table| (table.spread, table.planes)).unzip();
+            let packing = Packing::Keyed { schema: entries.index.schema.clone(), spreads };
+            return Some(Packed { packing, planes, buckets: buckets.into() });
+        }
+        let longest = self.longest_record();
         let (packing, planes) = match self.format() {
-            Format::Records(_) => {
+            Format::Lines => self.pack_lines(longest, payload),
+            _ => {
                 let last_bytes = (self.data().len() - 1) % longest + 1;
                 (Packing::Fixed { record_bytes: longest, last_bytes }, longest.div_ceil(payload))
             }
-            Format::Lines => self.pack_lines(longest, payload),
-            Format::Keyed(_) => return None,
         };
-        let (version, records) = (self.header.version, self.records());
-        let shape = Shape::choose(preset, packing.cells(records, planes * payload), planes, 1)?;
-        Some(Layout { version, records, packing, tables: vec![shape] }.into())
+        Some(Packed { packing, planes: vec![planes], buckets: Arc::default() })
     }
 
     /// The longest line sets the least number of planes. If it leaves so little room beside it
@@ -109,13 +154,24 @@ impl Database {
             let cell = lane % shape.columns * shape.rows + i % shape.rows;
             plaintext.fill(0);
             let mut window = Window { skip: plane * payload, rest: &mut plaintext[..payload] };
-            self.write_cell(layout, cell, &mut window);
+            self.write_cell(arrangement, table, cell, &mut window);
             seal.close(cell as u64, plane, plaintext);
         });
     }
 
-    fn write_cell(&self, layout: &Layout, cell: usize, window: &mut Window) {
+    fn write_cell(
+        &self,
+        arrangement: &Arrangement,
+        table: usize,
+        cell: usize,
+        window: &mut Window,
+    ) {
+        let Arrangement { layout, buckets } = arrangement;
         match layout.packing {
+            Packing::Keyed { .. } => {
+                let entries = self.entries().expect("the layout was made from keys");
+                buckets[table].write(entries, cell, |bytes| window.write(bytes));
+            }
             Packing::Fixed { record_bytes, .. } => {
                 let cell_bytes =
                     per_cell(record_bytes, layout.tables[0].cell_bytes()) as usize * record_bytes;

@@ -1,12 +1,15 @@
 //! Databases: users' records, with no cryptographic layout.
 
+mod buckets;
 mod cells;
 mod file;
 mod input;
 mod keyed;
+mod probe;
 
 pub use keyed::Keying;
 pub(crate) use keyed::entries::Entries;
+pub use probe::Probe;
 
 use crate::protocol::layout::MAX_RECORD_BYTES;
 use crate::{Error, Result, Row};
@@ -123,6 +126,11 @@ impl Database {
         &self.format
     }
 
+    /// The hash of its content.
+    pub fn version(&self) -> [u8; 32] {
+        self.header.version
+    }
+
     /// How many records there are: for a keyed database, distinct keys.
     pub fn records(&self) -> u64 {
         self.header.records
@@ -165,8 +173,7 @@ impl Database {
     pub fn rows(&self, key: &str) -> Result<Vec<Row>> {
         let no_keys = || Error::Usage("this database has no keys: look it up by index".into());
         let entries = self.entries().ok_or_else(no_keys)?;
-        let (schema, hash) = (&entries.index.schema, entries.index.schema.hash(key));
-        entries.range(hash..=hash).next().map_or(Ok(Vec::new()), |(_, value)| schema.rows(value))
+        entries.rows(entries.index.schema.hash(key))
     }
 
     /// `None` unless the database is keyed.

@@ -1,6 +1,8 @@
 //! The client: keys once, then a query and a decoding for each lookup.
 
+use super::bucket;
 use super::keypair::KeyPair;
+use super::keyword::{self, KeyHash, Row};
 use super::layout::Layout;
 use super::seal::Seal;
 use super::shape::Shape;
@@ -22,9 +24,10 @@ pub struct Client {
     pub(crate) pair: KeyPair,
 }
 
-/// A lookup that waits for its reply. It knows the index, and stays with the client.
+/// A lookup that waits for its reply. It knows the index or key, and stays with the client.
 pub struct Lookup {
-    index: Zeroizing<u64>,
+    /// The index, or the key's hash.
+    sought: Zeroizing<u128>,
     /// One for each table.
     cells: Zeroizing<Vec<u64>>,
     seed: Seed,
@@ -32,7 +35,7 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    /// The message for the server. Its size is the same for every index.
+    /// The message for the server. Its size is the same for every index or key.
     pub fn query(&self) -> &[u8] {
         &self.query
     }
@@ -73,14 +76,31 @@ impl Client {
         seed: Seed,
         sampler: &mut Sampler,
     ) -> Result<Lookup> {
+        self.layout.expect_keyed(false)?;
         let (cell, _) = self.layout.locate(self.in_range(index));
-        self.ask(index, vec![cell].into(), &[seed], sampler)
+        self.ask(index.into(), vec![cell].into(), &[seed], sampler)
+    }
+
+    /// Starts a lookup of a key's rows. Any key gives an ordinary query, however long it is.
+    pub fn lookup_key(&self, key: &str) -> Result<Lookup> {
+        self.lookup_hash(keyword::hash(key, self.layout.ignores_case()))
+    }
+
+    /// For `gpir bench`, which knows a database's hashes but not its keys.
+    #[doc(hidden)]
+    pub fn lookup_hash(&self, hash: KeyHash) -> Result<Lookup> {
+        self.layout.expect_keyed(true)?;
+        let spreads = self.layout.keyed().into_iter().flat_map(|(_, spreads)| spreads);
+        let cells: Vec<u64> =
+            spreads.map(|spread| spread.bucket(&self.layout.version, hash) as u64).collect();
+        let seeds: Vec<Seed> = cells.iter().map(|_| fresh_seed()).collect::<Result<_>>()?;
+        self.ask(hash, cells.into(), &seeds, &mut Sampler::new()?)
     }
 
     /// A query for one cell of each table, each under a mask of its own.
     fn ask(
         &self,
-        index: u64,
+        sought: u128,
         cells: Zeroizing<Vec<u64>>,
         seeds: &[Seed],
         sampler: &mut Sampler,
@@ -94,7 +114,7 @@ impl Client {
         let parts = seeds.iter().zip(&bodies).map(|(&seed, body)| wire::QueryPart { seed, body });
         let query = wire::Query { keys: self.pair.id, parts: parts.collect() };
         let query = query.write(self.layout.preset(), &self.layout.id());
-        Ok(Lookup { index: index.into(), cells, seed: seeds[0], query })
+        Ok(Lookup { sought: sought.into(), cells, seed: seeds[0], query })
     }
 
     /// The record that a reply holds.
@@ -102,14 +122,24 @@ impl Client {
     /// After [`Error::Checksum`] the secret is gone, because crafted replies can leak a bit of it
     /// with each failure. Do not retry by yourself: that would show the server the failure.
     pub fn decode(&mut self, lookup: &Lookup, reply: &[u8]) -> Result<Vec<u8>> {
-        let index = self.in_range(*lookup.index);
+        self.layout.expect_keyed(false)?;
+        let index = self.in_range(*lookup.sought as u64);
         let record = self.open(lookup, reply, |layout, payloads| {
             layout.extract(index, &payloads[0]).map(<[u8]>::to_vec)
         })?;
-        if *lookup.index >= self.layout.records {
+        if *lookup.sought >= self.layout.records.into() {
             return Err(Error::OutOfRange { records: self.layout.records });
         }
         Ok(record)
+    }
+
+    /// The rows that a reply holds for its key, in the order of the input: none if the key is
+    /// absent. A fault is always an error, with the same effects as in [`decode`](Self::decode).
+    pub fn decode_rows(&mut self, lookup: &Lookup, reply: &[u8]) -> Result<Vec<Row>> {
+        self.layout.expect_keyed(true)?;
+        self.open(lookup, reply, |layout, buckets| {
+            bucket::find(layout.keyed()?.0, *lookup.sought, buckets)
+        })
     }
 
     /// Decrypts a reply's cells, and gives what `read` finds in their payloads.

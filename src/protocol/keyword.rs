@@ -63,7 +63,6 @@ pub struct Schema {
     ignore_case: bool,
 }
 
-#[allow(dead_code)]
 impl Schema {
     /// `None` if a name is repeated, or if the schema would be past [`MAX_SCHEMA_BYTES`].
     pub fn new(columns: Vec<String>, ignore_case: bool) -> Option<Self> {

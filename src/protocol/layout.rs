@@ -1,42 +1,52 @@
 //! Where each record lies: all that a client needs to know about a database.
 
+use super::bucket::{HASH_BYTES, Spread};
+use super::keyword::Schema;
 use super::shape::Shape;
 use super::wire::{self, Kind, Reader};
-use crate::Result;
 use crate::rlwe::Preset;
+use crate::{Error, Result};
 use subtle::{ConditionallySelectable, ConstantTimeEq};
 
 /// The largest record or line: 1 MiB.
 pub const MAX_RECORD_BYTES: usize = 1 << 20;
+pub const MAX_TABLES: usize = 8;
 
 /// How records share cells.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Packing {
     /// Consecutive records of one size, as many as fit. The very last may be shorter.
     Fixed { record_bytes: usize, last_bytes: usize },
     /// Line i lies in cell i mod cells, after its length. The stride spreads a run of long
     /// lines over many cells.
     Lines { cells: usize, length_bytes: usize },
+    /// A key lies in its bucket of one of the tables, each of which has its own spread.
+    Keyed { schema: Schema, spreads: Vec<Spread> },
 }
 
 impl Packing {
-    pub fn cells(self, records: u64, cell_bytes: usize) -> u64 {
-        match self {
+    /// The cells that a table needs, if each has room for `cell_bytes`.
+    pub fn cells(&self, records: u64, table: usize, cell_bytes: usize) -> u64 {
+        match *self {
             Self::Fixed { record_bytes, .. } => {
                 records.div_ceil(per_cell(record_bytes, cell_bytes))
             }
             Self::Lines { cells, .. } => cells as u64,
+            Self::Keyed { ref spreads, .. } => spreads[table].buckets as u64,
         }
     }
 
-    fn is_valid(self, cell_bytes: usize) -> bool {
-        match self {
+    fn fits(&self, records: u64, table: usize, shape: &Shape) -> bool {
+        let is_valid = match *self {
             Self::Fixed { record_bytes, last_bytes } => {
                 (1..=record_bytes).contains(&last_bytes)
-                    && record_bytes <= MAX_RECORD_BYTES.min(cell_bytes)
+                    && record_bytes <= MAX_RECORD_BYTES.min(shape.cell_bytes())
             }
-            Self::Lines { cells, length_bytes } => cells > 0 && (1..=3).contains(&length_bytes),
-        }
+            Self::Lines { length_bytes, .. } => (1..=3).contains(&length_bytes),
+            Self::Keyed { .. } => true,
+        };
+        let room = 1..=(shape.rows * shape.columns) as u64;
+        is_valid && room.contains(&self.cells(records, table, shape.cell_bytes()))
     }
 }
 
@@ -66,14 +76,21 @@ impl Layout {
 
     /// The layout as a message.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let packing = match self.packing {
-            Packing::Fixed { record_bytes, last_bytes } => [1, record_bytes, last_bytes],
-            Packing::Lines { cells, length_bytes } => [2, cells, length_bytes],
+        let (packing, spreads, schema) = match self.packing {
+            Packing::Fixed { record_bytes, last_bytes } => {
+                ([1, record_bytes, last_bytes], &[][..], vec![])
+            }
+            Packing::Lines { cells, length_bytes } => ([2, cells, length_bytes], &[][..], vec![]),
+            Packing::Keyed { ref schema, ref spreads } => {
+                let schema = schema.to_bytes();
+                ([3, spreads.len(), schema.len()], &spreads[..], schema)
+            }
         };
-        let numbers = [packing, self.dimensions()];
-        let numbers = numbers.map(|group| group.map(|number| (number as u32).to_le_bytes()));
-        let numbers = numbers.as_flattened().as_flattened();
-        Kind::Layout.write(self.preset(), &[&self.version, &self.records.to_le_bytes(), numbers])
+        let spreads = spreads.iter().flat_map(|spread| [spread.buckets, spread.salt as usize]);
+        let numbers = packing.into_iter().chain(self.tables().concat()).chain(spreads);
+        let numbers: Vec<u8> = numbers.flat_map(|number| (number as u32).to_le_bytes()).collect();
+        let records = self.records.to_le_bytes();
+        Kind::Layout.write(self.preset(), &[&self.version, &records, &numbers, &schema])
     }
 
     /// Reads a layout from a server that may be hostile. It can name a preset but set no
@@ -81,28 +98,41 @@ impl Layout {
     pub fn from_bytes(message: &[u8]) -> Result<Self> {
         let (mut reader, preset) = Reader::open(Kind::Layout, message)?;
         let (version, records) = (reader.array()?, reader.u64()?);
-        let packing = match (reader.u32()?, reader.u32()?, reader.u32()?) {
-            (1, record_bytes, last_bytes) => Packing::Fixed { record_bytes, last_bytes },
-            (2, cells, length_bytes) => Packing::Lines { cells, length_bytes },
-            (other, ..) => {
-                return Err(Kind::Layout.malformed(format!("packing {other} is unknown")));
+        let (kind, first, second) = (reader.u32()?, reader.u32()?, reader.u32()?);
+        let tables = read_shapes(&mut reader, preset, if kind == 3 { first } else { 1 })?;
+        let packing = match kind {
+            1 => Packing::Fixed { record_bytes: first, last_bytes: second },
+            2 => Packing::Lines { cells: first, length_bytes: second },
+            3 => {
+                let spread = |_| Ok(Spread { buckets: reader.u32()?, salt: reader.u32()? as u32 });
+                let spreads = tables.iter().map(spread).collect::<Result<_>>()?;
+                Packing::Keyed { spreads, schema: Schema::from_bytes(reader.bytes(second)?)? }
             }
+            other => return Err(Kind::Layout.malformed(format!("packing {other} is unknown"))),
         };
-        let (rows, columns, planes) = (reader.u32()?, reader.u32()?, reader.u32()?);
         reader.body(0)?;
-        let shape = Shape { preset, rows, columns, planes };
-        if !shape.is_accepted(1) {
-            let problem = format!("the shape {rows} x {columns} x {planes} is past the limits");
-            return Err(Kind::Layout.malformed(problem));
-        }
-        let (room, cell_bytes) = ((rows * columns) as u64, shape.cell_bytes());
-        if records == 0
-            || !packing.is_valid(cell_bytes)
-            || packing.cells(records, cell_bytes) > room
-        {
+        let fits = |(table, shape)| packing.fits(records, table, shape);
+        if records == 0 || !tables.iter().enumerate().all(fits) {
             return Err(Kind::Layout.malformed("its records do not fit its shape"));
         }
-        Ok(Self { version, records, packing, tables: vec![shape] })
+        Ok(Self { version, records, packing, tables })
+    }
+
+    /// Refuses a lookup by index of keys, or by key of other records. That follows from the kind
+    /// of lookup alone, so it tells a server nothing about what was sought.
+    pub(crate) fn expect_keyed(&self, keyed: bool) -> Result<()> {
+        match (self.is_keyed(), keyed) {
+            (true, false) => Err(Error::Usage("this database has keys: look it up by key".into())),
+            (false, true) => {
+                Err(Error::Usage("this database has no keys: look it up by index".into()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn keyed(&self) -> Option<(&Schema, &[Spread])> {
+        let Packing::Keyed { schema, spreads } = &self.packing else { return None };
+        Some((schema, spreads))
     }
 
     pub(crate) fn id(&self) -> wire::Id {
@@ -117,6 +147,7 @@ impl Layout {
                 (index / per_cell, index % per_cell)
             }
             Packing::Lines { cells, .. } => (index % cells as u64, index / cells as u64),
+            Packing::Keyed { .. } => unreachable!("keys have no index"),
         }
     }
 
@@ -140,6 +171,7 @@ impl Layout {
                 }
                 (start as usize, found as usize)
             }
+            Packing::Keyed { .. } => return None,
         };
         payload.get(start..start + length)
     }
@@ -154,7 +186,7 @@ impl Layout {
         self.version
     }
 
-    /// How many records there are.
+    /// How many records there are: for a keyed database, distinct keys.
     pub fn records(&self) -> u64 {
         self.records
     }
@@ -162,6 +194,32 @@ impl Layout {
     /// Whether the records are lines, stored without their endings.
     pub fn holds_lines(&self) -> bool {
         matches!(self.packing, Packing::Lines { .. })
+    }
+
+    /// Whether lookups are by key, and not by index.
+    pub fn is_keyed(&self) -> bool {
+        self.keyed().is_some()
+    }
+
+    /// Whether it holds keys alone. A member then has one row, with no fields.
+    pub fn is_set(&self) -> bool {
+        self.keyed().is_some_and(|(schema, _)| schema.is_set())
+    }
+
+    /// The names of a keyed database's columns. They are the server's text.
+    pub fn columns(&self) -> &[String] {
+        self.keyed().map_or(&[], |(schema, _)| schema.columns())
+    }
+
+    /// Whether keys match in any case.
+    pub fn ignores_case(&self) -> bool {
+        self.keyed().is_some_and(|(schema, _)| schema.ignore_case())
+    }
+
+    /// For a keyed database, the base-2 logarithm of the probability that an absent key has the
+    /// hash of a present one.
+    pub fn false_positive_log2(&self) -> Option<f64> {
+        self.is_keyed().then(|| (self.records as f64).log2() - 8.0 * HASH_BYTES as f64)
     }
 
     /// The rows, columns and planes of the first table, which is the only one unless there are keys.
@@ -200,4 +258,20 @@ impl Layout {
     pub fn reply_bytes(&self) -> usize {
         wire::Reply::message_bytes(&self.tables)
     }
+}
+
+fn read_shapes(reader: &mut Reader, preset: Preset, count: usize) -> Result<Vec<Shape>> {
+    if !(1..=MAX_TABLES).contains(&count) {
+        return Err(Kind::Layout.malformed(format!("{count} tables are past the limits")));
+    }
+    let shape = |_| {
+        let (rows, columns, planes) = (reader.u32()?, reader.u32()?, reader.u32()?);
+        Some(Shape { preset, rows, columns, planes })
+            .filter(|shape| shape.is_accepted(count))
+            .ok_or_else(|| {
+                let problem = format!("the shape {rows} x {columns} x {planes} is past the limits");
+                Kind::Layout.malformed(problem)
+            })
+    };
+    (0..count).map(shape).collect()
 }

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "server")]
 pub mod backend;
+pub mod bucket;
 pub mod client;
 #[cfg(feature = "server")]
 pub mod driver;
@@ -16,4 +17,5 @@ pub mod profile;
 pub mod seal;
 pub mod session;
 pub mod shape;
+mod sought;
 pub mod wire;

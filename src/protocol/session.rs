@@ -1,12 +1,14 @@
 //! The client of an HTTP service, as a state machine that holds the retry rules.
 //!
-//! Every branch before the decoding follows from a status, a layout or the number of indices.
-//! The indices themselves reach nothing but [`Client::lookup`].
+//! Every branch before the decoding follows from a status, a layout or the number of lookups.
+//! The indices and keys themselves reach nothing but the [`Client`].
 
 use super::client::{Client, Lookup};
 use super::exchange::{Request, Response, max_queries, printable};
 use super::keypair::KeyPair;
+use super::keyword::Row;
 use super::layout::Layout;
+use super::sought::Sought;
 use super::wire::{self, Kind};
 use crate::rlwe::sample::fresh_seed;
 use crate::{Error, Preset, Result};
@@ -19,6 +21,8 @@ const MAX_LAYOUTS: u32 = 3;
 const MAX_UPLOADS: u32 = 3;
 /// Waits in a row, with no reply between them.
 const MAX_WAITS: u32 = 6;
+/// A call holds all its replies until the last has come.
+const MAX_PADDING: usize = 10_000;
 const FIRST_WAIT: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
@@ -34,11 +38,14 @@ pub enum Step {
     DeleteKeys(Preset),
     /// The call is over. These are its records, in the order asked.
     Done(Vec<Vec<u8>>),
+    /// A call for keys is over. These are each key's rows, in the order asked: none if it is absent.
+    Rows(Vec<Vec<Row>>),
 }
 
 /// A client of one database on one server. It does no I/O, so any HTTP stack can drive it.
 ///
-/// [`start`](Self::start) a call, then follow each [`step`](Self::step) until [`Step::Done`].
+/// [`start`](Self::start) a call, then follow each [`step`](Self::step) until [`Step::Done`],
+/// or [`Step::Rows`] after [`start_keys`](Self::start_keys).
 /// An error from any method ends the call.
 pub struct Session {
     server: String,
@@ -53,12 +60,16 @@ pub struct Session {
     spoilt: bool,
     /// Stands in for the key id until there are keys.
     anonymous_id: wire::Id,
+    /// A call's lookups are a multiple of this.
+    padding: usize,
     call: Option<Call>,
 }
 
 #[derive(Default)]
 struct Call {
-    indices: Zeroizing<Vec<u64>>,
+    sought: Sought,
+    /// How many lookups to make, dummies included.
+    count: usize,
     lookups: Vec<Lookup>,
     /// For the first lookups, all from the current layout, and not yet decoded.
     replies: Vec<Vec<u8>>,
@@ -87,6 +98,7 @@ impl Session {
             must_upload: false,
             spoilt: false,
             anonymous_id: fresh_seed()?,
+            padding: 1,
             call: None,
         })
     }
@@ -108,13 +120,35 @@ impl Session {
         self.layout.as_ref()
     }
 
+    /// Makes later calls add dummy lookups up to a multiple of this number, from 1 to 10,000. The
+    /// server cannot tell them from the others.
+    pub fn pad_to(&mut self, multiple: usize) -> Result<()> {
+        if !(1..=MAX_PADDING).contains(&multiple) {
+            return Err(Error::Usage(format!(
+                "the padding is {multiple}, and must be from 1 to {MAX_PADDING}"
+            )));
+        }
+        self.padding = multiple;
+        Ok(())
+    }
+
     /// Starts a call for these records, and drops any unfinished one. With no indices, the call
     /// only makes sure that there is a layout.
     pub fn start(&mut self, indices: &[u64]) -> Result<()> {
+        self.begin(Sought::Indices(indices.to_vec().into()))
+    }
+
+    /// Like [`start`](Self::start), for the rows of these keys.
+    pub fn start_keys(&mut self, keys: &[impl AsRef<str>]) -> Result<()> {
+        self.begin(Sought::keys(keys))
+    }
+
+    fn begin(&mut self, sought: Sought) -> Result<()> {
         if self.spoilt {
             return Err(Error::SecretDiscarded);
         }
-        self.call = Some(Call { indices: indices.to_vec().into(), ..Call::default() });
+        let count = sought.len().next_multiple_of(self.padding);
+        self.call = Some(Call { sought, count, ..Call::default() });
         Ok(())
     }
 
@@ -122,7 +156,7 @@ impl Session {
     pub fn step(&mut self) -> Result<Step> {
         let mut call = self.take_call(false)?;
         let step = self.advance(&mut call)?;
-        self.call = (!matches!(step, Step::Done(_))).then_some(call);
+        self.call = (!matches!(step, Step::Done(_) | Step::Rows(_))).then_some(call);
         Ok(step)
     }
 
@@ -194,9 +228,10 @@ impl Session {
             let key_id = self.pairs().next().map_or(&self.anonymous_id, |pair| &pair.id);
             return Ok(call.send(Sent::Info, Request::info(key_id)));
         };
-        if call.indices.is_empty() {
-            return Ok(Step::Done(Vec::new()));
+        if call.count == 0 {
+            return Ok(call.sought.nothing());
         }
+        layout.expect_keyed(matches!(call.sought, Sought::Keys(_)))?;
         let preset = layout.preset();
         let client = match &mut self.client {
             Some(client) => client,
@@ -212,18 +247,15 @@ impl Session {
         if self.must_upload {
             return Ok(call.send(Sent::Keys, Request::keys(client)));
         }
-        if call.replies.len() < call.indices.len() {
+        if call.replies.len() < call.count {
             return call.ask(client);
         }
-        // Every reply is decoded before an index is found out of range. Otherwise the index
-        // would decide whether a bad reply is noticed, which the next run's keys would show.
-        let replies = call.lookups.iter().zip(&call.replies);
-        let records: Vec<_> = replies.map(|(lookup, reply)| client.decode(lookup, reply)).collect();
+        let outcome = call.sought.decode(client, &call.lookups, &call.replies);
         if client.secret().is_err() {
             self.spoilt = true;
             return Ok(Step::DeleteKeys(preset));
         }
-        records.into_iter().collect::<Result<_>>().map(Step::Done)
+        outcome
     }
 }
 
@@ -237,9 +269,9 @@ impl Call {
     fn ask(&mut self, client: &Client) -> Result<Step> {
         let reply_bytes = client.layout.reply_bytes();
         let most = max_queries(&client.layout);
-        let (first, end) = (self.replies.len(), self.indices.len().min(self.replies.len() + most));
-        for &index in &self.indices[self.lookups.len()..end] {
-            self.lookups.push(client.lookup(index)?);
+        let (first, end) = (self.replies.len(), self.count.min(self.replies.len() + most));
+        for at in self.lookups.len()..end {
+            self.lookups.push(self.sought.lookup(client, at)?);
         }
         let request = Request::query(client, &self.lookups[first..]);
         Ok(self.send(Sent::Queries { count: end - first, reply_bytes }, request))
@@ -269,6 +301,7 @@ impl fmt::Debug for Step {
             Self::SaveKeys(preset, _) => write!(f, "SaveKeys({preset:?}, <redacted>)"),
             Self::DeleteKeys(preset) => write!(f, "DeleteKeys({preset:?})"),
             Self::Done(_) => f.write_str("Done(<redacted>)"),
+            Self::Rows(_) => f.write_str("Rows(<redacted>)"),
         }
     }
 }

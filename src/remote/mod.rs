@@ -4,7 +4,7 @@ mod key_files;
 mod resolver;
 mod transport;
 
-use crate::{Error, Layout, Request, Response, Result, Session, Step};
+use crate::{Error, Layout, Request, Response, Result, Row, Session, Step};
 use key_files::KeyFiles;
 use std::fmt;
 use std::path::PathBuf;
@@ -24,11 +24,19 @@ pub struct RemoteOptions {
     /// A folder, private to its owner, that keeps the keys between runs. By default they are
     /// kept in memory alone.
     pub key_dir: Option<PathBuf>,
+    /// Each call adds dummy lookups up to a multiple of this, from 1 to 10,000. By default 1.
+    pub pad_to: usize,
 }
 
 impl Default for RemoteOptions {
     fn default() -> Self {
-        Self { token: None, ca_cert: None, timeout: Duration::from_secs(60), key_dir: None }
+        Self {
+            token: None,
+            ca_cert: None,
+            timeout: Duration::from_secs(60),
+            key_dir: None,
+            pad_to: 1,
+        }
     }
 }
 
@@ -51,6 +59,7 @@ impl Remote {
     pub fn connect(url: &str, options: &RemoteOptions) -> Result<Self> {
         let transport = Transport::new(url, options)?;
         let mut session = Session::new(&transport.origin)?;
+        session.pad_to(options.pad_to)?;
         let key_files = options.key_dir.as_ref().map(|dir| KeyFiles::new(dir, &transport.origin));
         if let Some(files) = &key_files {
             files.restore(&mut session)?;
@@ -77,6 +86,27 @@ impl Remote {
     /// the server would learn about the index from what it is sent.
     pub fn get_many(&mut self, indices: &[u64]) -> Result<Vec<Vec<u8>>> {
         self.session.start(indices)?;
+        let Step::Done(records) = self.finish()? else { unreachable!("indices give records") };
+        Ok(records)
+    }
+
+    /// A key's rows: none if it is absent. See [`lookup_many`](Self::lookup_many).
+    pub fn lookup(&mut self, key: &str) -> Result<Vec<Row>> {
+        Ok(self.lookup_many(&[key])?.remove(0))
+    }
+
+    /// Each key's rows, in that order, and all from one version of the database.
+    ///
+    /// The rules of [`get_many`](Self::get_many) hold here too. Whatever the caller sends next
+    /// because of a hit or a miss, the server sees.
+    pub fn lookup_many(&mut self, keys: &[impl AsRef<str>]) -> Result<Vec<Vec<Row>>> {
+        self.session.start_keys(keys)?;
+        let Step::Rows(rows) = self.finish()? else { unreachable!("keys give rows") };
+        Ok(rows)
+    }
+
+    /// Drives the session to its call's last step.
+    fn finish(&mut self) -> Result<Step> {
         loop {
             match (self.session.step()?, &self.key_files) {
                 (Step::Send(request), _) => match self.transport.send(&request) {
@@ -90,7 +120,7 @@ impl Remote {
                 (Step::SaveKeys(preset, saved), Some(files)) => files.save(preset, &saved)?,
                 (Step::DeleteKeys(preset), Some(files)) => files.delete(preset)?,
                 (Step::SaveKeys(..) | Step::DeleteKeys(_), None) => {}
-                (Step::Done(records), _) => return Ok(records),
+                (last @ (Step::Done(_) | Step::Rows(_)), _) => return Ok(last),
             }
         }
     }
@@ -120,6 +150,7 @@ impl fmt::Debug for RemoteOptions {
             .field("ca_cert", &self.ca_cert)
             .field("timeout", &self.timeout)
             .field("key_dir", &self.key_dir)
+            .field("pad_to", &self.pad_to)
             .finish()
     }
 }

@@ -7,7 +7,7 @@ use super::metrics::DatabaseMetrics;
 use super::queue::Queue;
 use super::{Fault, ServiceOptions};
 use crate::protocol::wire;
-use crate::{Client, Database, Error, Layout, Result, Server};
+use crate::{Client, Database, Error, Layout, Probe, Result, Server};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -69,14 +69,13 @@ impl Drop for Running {
     }
 }
 
-/// Looks up the last record through the whole protocol.
+/// Looks up one record or key through the whole protocol, which checks a cell of every table.
 fn check_known_answer(server: &mut Server, database: &Database) -> Result<()> {
-    let (mut client, index) = (Client::new(server.layout())?, database.records() - 1);
+    let probe = Probe::hit(database, (database.records() - 1).into());
+    let mut client = Client::new(server.layout())?;
     server.add_keys(client.keys())?;
-    let lookup = client.lookup(index)?;
+    let lookup = probe.lookup(&client)?;
     let reply = server.answer(&[lookup.query()])?.replies.remove(0)?;
-    match client.decode(&lookup, &reply) {
-        Ok(record) if Some(&record[..]) == database.record(index) => Ok(()),
-        _ => Err(Error::Device("the known-answer query gave a wrong reply".into())),
-    }
+    let wrong = || Error::Device("the known-answer query gave a wrong reply".into());
+    probe.is_right(database, &mut client, &lookup, &reply).then_some(()).ok_or_else(wrong)
 }

@@ -36,7 +36,7 @@ fn hostile_layouts_are_refused() {
         (patched(&numbers(shape, &[970, 1024, 71]), 7, &[1]), "past the limits"),
         (numbers(records, &[0, 0]), "do not fit its shape"),
         (numbers(records, &[u32::MAX; 2]), "do not fit its shape"),
-        (numbers(packing, &[3]), "packing 3 is unknown"),
+        (numbers(packing, &[4]), "packing 4 is unknown"),
         (numbers(packing, &[1, 0, 0]), "do not fit its shape"),
         (numbers(packing, &[1, 20_000, 1]), "do not fit its shape"),
         (numbers(packing, &[1, 2000, 2001]), "do not fit its shape"),

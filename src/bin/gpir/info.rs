@@ -2,7 +2,7 @@
 
 use crate::engine::Engine;
 use crate::network::{self, Network};
-use crate::output::{self, Shape, bytes};
+use crate::output::{self, Tables, bytes};
 use crate::parse;
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -63,8 +63,18 @@ fn of_file(args: &Args) -> Result<()> {
     output::print(database_text(Some(&database), &layout) + &plan)
 }
 
+/// Its name in JSON, and what its records are called.
+fn format(layout: &Layout) -> (&'static str, &'static str) {
+    match (layout.is_set(), layout.is_keyed(), layout.holds_lines()) {
+        (true, ..) => ("set", "key(s) of a set"),
+        (_, true, _) => ("keyed", "key(s)"),
+        (.., true) => ("lines", "line(s)"),
+        _ => ("records", "of fixed size"),
+    }
+}
+
 fn fill(database: &Database, layout: &Layout) -> f64 {
-    database.bytes() as f64 / layout.capacity_bytes() as f64
+    database.packed_bytes() as f64 / layout.capacity_bytes() as f64
 }
 
 fn fits(plan: &PlanReport) -> Option<bool> {
@@ -73,46 +83,67 @@ fn fits(plan: &PlanReport) -> Option<bool> {
 
 /// A server's layout alone does not tell how many bytes the records have.
 fn database_json(database: Option<&Database>, layout: &Layout) -> Value {
+    let (tables, keyed) = (json!(Tables::from(layout)), layout.is_keyed());
     let mut info = json!({
-        "format": if layout.holds_lines() { "lines" } else { "records" },
+        "format": format(layout).0,
         "records": layout.records(),
+        "rows": database.filter(|_| keyed).map(Database::row_count),
+        "columns": keyed.then(|| layout.columns()),
+        "ignore_case": keyed.then(|| layout.ignores_case()),
         "db_bytes": database.map(Database::bytes),
         "record_bytes": database.map(Database::longest_record),
         "version": hex::encode(layout.version()),
         "preset": layout.preset().to_string(),
-        "shape": Shape::from(layout),
+        "shape": tables["shape"],
+        "tables": tables["tables"],
+        "capacity_bytes": layout.capacity_bytes(),
         "fill": database.map(|database| fill(database, layout)),
         "key_bytes": layout.key_bytes(),
         "query_bytes": layout.query_bytes(),
         "reply_bytes": layout.reply_bytes(),
         "failure_log2": layout.failure_log2(),
+        "false_positive_log2": layout.false_positive_log2(),
     });
     info.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
     info
 }
 
 fn database_text(database: Option<&Database>, layout: &Layout) -> String {
-    let kind = if layout.holds_lines() { "line(s)" } else { "of fixed size" };
+    let (kind, with_columns) = (format(layout).1, layout.is_keyed() && !layout.is_set());
+    let case = if layout.ignores_case() { ", in any case" } else { "" };
+    let chance = |log2: f64| format!("2^{} for each lookup", log2.ceil());
     let fields = [
-        Some(("records", format!("{} {kind}", layout.records()))),
+        Some(("records", format!("{} {kind}{case}", layout.records()))),
+        database
+            .filter(|_| with_columns)
+            .map(|database| ("rows", database.row_count().to_string())),
+        // The names may be a server's, so they are escaped.
+        with_columns.then(|| ("columns", format!("{:?}", layout.columns()))),
         database.map(|database| ("data", bytes(database.bytes()))),
         database.map(|database| ("longest record", bytes(database.longest_record() as u64))),
         Some(("version", hex::encode(layout.version()))),
         Some(("preset", layout.preset().to_string())),
-        Some(("shape", Shape::from(layout).to_string())),
+        Some(("shape", Tables::from(layout).to_string())),
         database.map(|database| ("fill", format!("{:.1}%", 100.0 * fill(database, layout)))),
     ];
-    output::fields(fields.into_iter().flatten().chain([
-        ("keys", bytes(layout.key_bytes() as u64)),
-        ("query", bytes(layout.query_bytes() as u64)),
-        ("reply", bytes(layout.reply_bytes() as u64)),
-        ("failure bound", format!("2^{} for each lookup", layout.failure_log2().ceil())),
-    ]))
+    output::fields(
+        fields
+            .into_iter()
+            .flatten()
+            .chain([
+                ("keys", bytes(layout.key_bytes() as u64)),
+                ("query", bytes(layout.query_bytes() as u64)),
+                ("reply", bytes(layout.reply_bytes() as u64)),
+                ("failure bound", chance(layout.failure_log2())),
+            ])
+            .chain(layout.false_positive_log2().map(|log2| ("false positives", chance(log2)))),
+    )
 }
 
 fn plan_json(plan: &PlanReport) -> Value {
     let level = |level: &TreeLevel| {
         json!({
+            "table": level.table,
             "name": level.name,
             "nodes": level.nodes,
             "working_set_bytes": level.working_set_bytes,
@@ -148,6 +179,10 @@ fn plan_text(plan: &PlanReport) -> String {
     let row = |TreeLevel { name, nodes, working_set_bytes, kernels, .. }: &TreeLevel| {
         format!("{name:<12}{nodes:>7}{:>14}  {kernels}\n", ByteSize(*working_set_bytes).to_string())
     };
-    let rows: String = plan.levels.iter().map(row).collect();
-    format!("\n{summary}\nlevel         nodes   working set  kernels\n{rows}")
+    let table = |levels: &[TreeLevel]| {
+        let rows: String = levels.iter().map(row).collect();
+        format!("\nlevel         nodes   working set  kernels\n{rows}")
+    };
+    let tables: String = plan.levels.chunk_by(|a, b| a.table == b.table).map(table).collect();
+    format!("\n{summary}{tables}")
 }

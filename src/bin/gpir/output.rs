@@ -38,23 +38,35 @@ pub fn bytes(count: u64) -> String {
     }
 }
 
-/// The matrix of plaintexts.
+/// A matrix of plaintexts.
 #[derive(Serialize)]
-pub struct Shape {
+struct Shape {
     rows: usize,
     columns: usize,
     planes: usize,
 }
 
-impl From<&gpir::Layout> for Shape {
+/// A layout's tables.
+#[derive(Serialize)]
+pub struct Tables {
+    /// The first, which is most often the only one.
+    shape: Shape,
+    tables: Vec<Shape>,
+}
+
+impl From<&gpir::Layout> for Tables {
     fn from(layout: &gpir::Layout) -> Self {
-        let [rows, columns, planes] = layout.dimensions();
-        Self { rows, columns, planes }
+        let shape = |[rows, columns, planes]: [usize; 3]| Shape { rows, columns, planes };
+        let tables = layout.tables().into_iter().map(shape).collect();
+        Self { shape: shape(layout.dimensions()), tables }
     }
 }
 
-impl Display for Shape {
+impl Display for Tables {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} row(s) x {} column(s) x {} plane(s)", self.rows, self.columns, self.planes)
+        let shape = |Shape { rows, columns, planes }: &Shape| {
+            format!("{rows} row(s) x {columns} column(s) x {planes} plane(s)")
+        };
+        f.write_str(&self.tables.iter().map(shape).collect::<Vec<_>>().join(", then "))
     }
 }

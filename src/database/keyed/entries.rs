@@ -3,7 +3,7 @@
 use super::Keying;
 use crate::Result;
 use crate::database::file::Sink;
-use crate::protocol::keyword::{KeyHash, MAX_VALUE_BYTES, NEXT_ROW, Schema};
+use crate::protocol::keyword::{KeyHash, MAX_VALUE_BYTES, NEXT_ROW, Row, Schema};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::ops::{Bound, RangeBounds};
@@ -140,13 +140,28 @@ impl<'a> Entries<'a> {
         Walk(&self.data[start..end.max(start)])
     }
 
+    /// The rows under a hash: none if it is absent.
+    pub fn rows(self, hash: KeyHash) -> Result<Vec<Row>> {
+        let entry = self.range(hash..=hash).next();
+        entry.map_or(Ok(Vec::new()), |(_, value)| self.index.schema.rows(value))
+    }
+
     /// All entries, in consecutive parts of some thousands.
-    #[allow(dead_code)]
     pub fn parts(self) -> impl IndexedParallelIterator<Item = Walk<'a>> {
         let (blocks, last) = (&self.index.blocks, self.index.blocks.len() - 1);
         (0..last).into_par_iter().step_by(BLOCKS_IN_A_PART).map(move |first| {
             Walk(&self.data[blocks[first]..blocks[last.min(first + BLOCKS_IN_A_PART)]])
         })
+    }
+
+    /// Where a walk's next entry lies.
+    pub fn offset(self, walk: &Walk) -> usize {
+        walk.0.as_ptr().addr() - self.data.as_ptr().addr()
+    }
+
+    /// The entry at an [`offset`](Self::offset).
+    pub fn at(self, offset: usize) -> (KeyHash, &'a [u8]) {
+        Walk(&self.data[offset..]).next().expect("an entry starts there")
     }
 
     /// Where the first entry lies whose hash is not `before`, or else where the entries end.

@@ -80,7 +80,7 @@ async fn metrics(State(app): State<Arc<App>>) -> impl IntoResponse {
 
 async fn info(State(app): State<Arc<App>>, database: Named) -> Result<Response, Refusal> {
     let layout = &database.version(&app)?.layout;
-    let [rows, columns, planes] = layout.dimensions();
+    let shape = |[rows, columns, planes]: [usize; 3]| json!({ "rows": rows, "columns": columns, "planes": planes });
     Ok(json_line(&json!({
         "layout": hex::encode(layout.to_bytes()),
         "max_queries": max_queries(layout),
@@ -88,7 +88,9 @@ async fn info(State(app): State<Arc<App>>, database: Named) -> Result<Response, 
         "version": hex::encode(layout.version()),
         "preset": layout.preset().to_string(),
         "records": layout.records(),
-        "shape": { "rows": rows, "columns": columns, "planes": planes },
+        "keyed": layout.is_keyed(),
+        "shape": shape(layout.dimensions()),
+        "tables": layout.tables().into_iter().map(shape).collect::<Value>(),
         "key_bytes": layout.key_bytes(),
         "query_bytes": layout.query_bytes(),
         "reply_bytes": layout.reply_bytes(),

@@ -1,7 +1,7 @@
 //! The clients' side of a run, which is all off the server's clock.
 
 use anyhow::Result;
-use gpir::{Client, Database, Layout, Lookup};
+use gpir::{Client, Database, Layout, Lookup, Probe};
 use rayon::prelude::*;
 use std::time::{Duration, Instant};
 
@@ -14,21 +14,34 @@ pub struct Clients {
 
 impl Clients {
     /// One client for each slot of a batch.
-    pub fn take(&mut self, layout: &Layout, batch: usize) -> Result<&mut [Client]> {
+    pub fn take(
+        &mut self,
+        database: &Database,
+        layout: &Layout,
+        batch: usize,
+    ) -> Result<&mut [Client]> {
         if self.layout.replace(layout.clone()).as_ref() != Some(layout) {
             self.clients.clear();
         }
         // A client that met a failed checksum has discarded its secret.
-        self.clients.retain(|client| client.lookup(0).is_ok());
+        self.clients.retain(|client| Probe::hit(database, 0).lookup(client).is_ok());
         let missing = (self.clients.len()..batch).into_par_iter().map(|_| Client::new(layout));
         self.clients.extend(missing.collect::<Result<Vec<_>, _>>()?);
         Ok(&mut self.clients[..batch])
     }
 }
 
-/// One lookup of a random record.
+/// A random record, or a random key: present for an even `turn`, and absent for an odd one.
+pub fn random_probe(database: &Database, turn: usize) -> Result<Probe> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).map_err(anyhow::Error::msg)?;
+    let pick = if turn.is_multiple_of(2) { Probe::hit } else { Probe::miss };
+    Ok(pick(database, u128::from_le_bytes(random)))
+}
+
+/// One random lookup.
 pub struct Trial {
-    index: u64,
+    pub probe: Probe,
     pub lookup: Lookup,
     pub query_time: Duration,
 }
@@ -42,15 +55,17 @@ pub struct Outcome {
 /// For each client, one trial for each batch.
 pub fn make_trials(
     clients: &mut [Client],
-    records: u64,
+    database: &Database,
     batches: usize,
 ) -> Result<Vec<Vec<Trial>>> {
-    let trial = |client: &Client| {
-        let index = getrandom::u64().map_err(anyhow::Error::msg)? % records;
+    let trial = |client: &Client, turn| {
+        let probe = random_probe(database, turn)?;
         let start = Instant::now();
-        Ok(Trial { index, lookup: client.lookup(index)?, query_time: start.elapsed() })
+        Ok(Trial { probe, lookup: probe.lookup(client)?, query_time: start.elapsed() })
     };
-    let trials = for_each(clients, |_, client| (0..batches).map(|_| trial(client)).collect());
+    let trials = for_each(clients, |slot, client| {
+        (0..batches).map(|batch| trial(client, slot + batch)).collect()
+    });
     trials.into_iter().collect()
 }
 
@@ -65,10 +80,9 @@ pub fn check_replies(
         let check = |(batch, trial): (usize, &Trial)| {
             let start = Instant::now();
             let reply = replies[batch][slot].as_ref().ok();
-            let record = reply.and_then(|reply| client.decode(&trial.lookup, reply).ok());
-            let decode_time = start.elapsed();
-            let right = record.is_some_and(|record| database.record(trial.index) == Some(&record));
-            Outcome { right, decode_time }
+            let right = reply
+                .is_some_and(|reply| trial.probe.is_right(database, client, &trial.lookup, reply));
+            Outcome { right, decode_time: start.elapsed() }
         };
         trials[slot].iter().enumerate().map(check).collect()
     })
@@ -95,9 +109,9 @@ mod tests {
         let database = Database::from_reader(&b"ash"[..], Format::Lines).unwrap();
         let mut server = Server::load(&database, &crate::engine::cpu()).unwrap();
         let mut pool = Clients::default();
-        let clients = pool.take(server.layout(), 3).unwrap();
+        let clients = pool.take(&database, server.layout(), 3).unwrap();
         clients.iter().for_each(|client| server.add_keys(client.keys()).unwrap());
-        let trials = make_trials(clients, 1, 1).unwrap();
+        let trials = make_trials(clients, &database, 1).unwrap();
         let queries: Vec<_> = trials.iter().map(|trials| trials[0].lookup.query()).collect();
         let mut replies = [server.answer(&queries).unwrap().replies];
         replies[0][1] = Err(Error::UnknownKeys);
@@ -110,6 +124,8 @@ mod tests {
         let other = Database::from_reader(&b"elm"[..], Format::Lines).unwrap();
         assert_eq!(right(&database), [true, false, false]);
         assert_eq!(right(&other), [false; 3]);
-        assert!(make_trials(pool.take(server.layout(), 3).unwrap(), 1, 1).is_ok());
+        assert!(
+            make_trials(pool.take(&database, server.layout(), 3).unwrap(), &database, 1).is_ok()
+        );
     }
 }

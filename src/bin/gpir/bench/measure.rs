@@ -46,9 +46,9 @@ impl Run {
         let batches = self.warm_up + self.batches * if self.overlap { 2 } else { 1 };
         let traffic = batches * plan.max_batch * (layout.query_bytes() + layout.reply_bytes());
         data::check_host_memory(traffic as u64, "the queries and replies", "--batches")?;
-        let clients = clients.take(&layout, plan.max_batch)?;
+        let clients = clients.take(database, &layout, plan.max_batch)?;
         clients.iter().try_for_each(|client| server.add_keys(client.keys()))?;
-        let trials = clients::make_trials(clients, database.records(), batches)?;
+        let trials = clients::make_trials(clients, database, batches)?;
         let batch = |i: usize| trials.iter().map(|trials| trials[i].lookup.query()).collect();
 
         let timings = self.time(&mut server, &(0..batches).map(batch).collect::<Vec<_>>())?;
@@ -70,7 +70,7 @@ impl Run {
             preset: layout.preset().to_string(),
             kernels: engine::kernels_name(self.options.kernels),
             rowsel: plan.rowsel.to_string(),
-            shape: (&layout).into(),
+            tables: (&layout).into(),
             db_bytes: database.bytes(),
             record_bytes: database.longest_record(),
             device_bytes: plan.device_bytes,
@@ -88,6 +88,9 @@ impl Run {
             query_bytes: layout.query_bytes(),
             reply_bytes: layout.reply_bytes(),
             key_bytes: layout.key_bytes(),
+            misses: layout.is_keyed().then(|| {
+                trials.iter().flatten().filter(|trial| trial.probe.is_miss(database)).count()
+            }),
             verified,
             wrong: batches * plan.max_batch - verified,
         })

@@ -1,6 +1,6 @@
 //! What a run found. The field names are those of `--json`.
 
-use crate::output::{self, Shape, bytes};
+use crate::output::{self, Tables, bytes};
 use gpir::{Ceilings, PlanReport, RowSelKernel};
 use serde::Serialize;
 
@@ -14,7 +14,8 @@ pub struct Report {
     pub preset: String,
     pub kernels: String,
     pub rowsel: String,
-    pub shape: Shape,
+    #[serde(flatten)]
+    pub tables: Tables,
     pub db_bytes: u64,
     pub record_bytes: usize,
     pub device_bytes: u64,
@@ -34,6 +35,9 @@ pub struct Report {
     pub query_bytes: usize,
     pub reply_bytes: usize,
     pub key_bytes: usize,
+    /// Of the lookups in a keyed database, those for absent keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub misses: Option<usize>,
     pub verified: usize,
     pub wrong: usize,
 }
@@ -111,7 +115,7 @@ impl Report {
             ("device", format!("{} on {}", self.backend, self.device)),
             ("database", bytes(self.db_bytes)),
             ("longest record", bytes(self.record_bytes as u64)),
-            ("shape", self.shape.to_string()),
+            ("shape", self.tables.to_string()),
             ("engine", format!("preset {preset}, kernels {kernels}, rowsel {rowsel}")),
             ("device memory", bytes(self.device_bytes)),
             ("load", format!("{:.2} s", self.load_s)),
@@ -129,7 +133,8 @@ impl Report {
             ("replies", format!("{} verified, {} wrong", self.verified, self.wrong)),
         ];
         let ceilings = self.ceilings.as_ref().map(|rates| ("ceilings", rates.text()));
-        output::fields(fields.into_iter().chain(ceilings))
+        let misses = self.misses.map(|misses| ("absent keys", misses.to_string()));
+        output::fields(fields.into_iter().chain(misses).chain(ceilings))
     }
 }
 

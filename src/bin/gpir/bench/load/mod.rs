@@ -33,7 +33,7 @@ pub fn measure(
     length: Duration,
 ) -> Result<Report> {
     let layout = Remote::connect(url, options)?.layout().clone();
-    let version = database.layout(None)?.version();
+    let version = database.version();
     ensure!(
         version == layout.version(),
         "--db has version {} but the server has {}; give the file that it serves",
@@ -54,7 +54,7 @@ pub fn measure(
     data::check_host_memory(needed, "the clients' keys and queries", "--clients")?;
 
     output::note(format_args!("making and uploading the keys of {clients} client(s)"));
-    let join = |_| User::join(url, options, &layout, pool);
+    let join = |_| User::join(url, options, database, &layout, pool);
     let users: Vec<User> = (0..clients).into_par_iter().map(join).collect::<Result<_>>()?;
     // The uploads can outlast an idle connection, so those for the run are opened after them.
     let connect = |_| Remote::connect(url, options);
@@ -104,6 +104,7 @@ fn check(replies: &Mutex<Receiver<Reply>>, database: &Database) -> Tally {
     let mut tally = Tally::default();
     for reply in std::iter::from_fn(|| replies.lock().ok()?.recv().ok()) {
         *if reply.is_right(database) { &mut tally.verified } else { &mut tally.wrong } += 1;
+        tally.misses += u64::from(reply.is_miss(database));
     }
     tally
 }

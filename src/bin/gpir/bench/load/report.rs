@@ -1,6 +1,6 @@
 //! What a run against a server found. The field names are those of `--json`.
 
-use crate::output::{self, Shape, bytes};
+use crate::output::{self, Tables, bytes};
 use anyhow::{Result, ensure};
 use gpir::{Database, Layout};
 use serde::Serialize;
@@ -11,6 +11,8 @@ use std::time::Duration;
 pub struct Tally {
     pub verified: u64,
     pub wrong: u64,
+    /// Replies, right or wrong, for keys that the database lacks.
+    pub misses: u64,
     pub busy: u64,
     errors: u64,
     /// Of keys that the server lost during the run.
@@ -32,6 +34,7 @@ impl Tally {
     pub fn add(mut self, other: Self) -> Self {
         self.verified += other.verified;
         self.wrong += other.wrong;
+        self.misses += other.misses;
         self.busy += other.busy;
         self.errors += other.errors;
         self.uploads += other.uploads;
@@ -45,7 +48,8 @@ impl Tally {
 #[derive(Serialize)]
 pub struct Report {
     preset: String,
-    shape: Shape,
+    #[serde(flatten)]
+    tables: Tables,
     db_bytes: u64,
     clients: usize,
     seconds: f64,
@@ -85,7 +89,7 @@ impl Report {
     ) -> Self {
         Self {
             preset: layout.preset().to_string(),
-            shape: layout.into(),
+            tables: layout.into(),
             db_bytes: database.bytes(),
             clients,
             seconds: elapsed.as_secs_f64(),
@@ -99,18 +103,20 @@ impl Report {
     }
 
     pub fn text(&self) -> String {
-        let Tally { verified, wrong, busy, errors, uploads, .. } = &self.tally;
+        let Tally { verified, wrong, misses, busy, errors, uploads, .. } = &self.tally;
+        let misses =
+            if *misses > 0 { format!(", {misses} for absent keys") } else { String::new() };
         let latency =
             self.latency_ms.as_ref().map_or("no replies".into(), |Latency { p50, p99, max }| {
                 format!("p50 {p50:.1} ms, p99 {p99:.1} ms, max {max:.1} ms")
             });
         output::fields([
             ("database", bytes(self.db_bytes)),
-            ("shape", format!("{}, preset {}", self.shape, self.preset)),
+            ("shape", format!("{}, preset {}", self.tables, self.preset)),
             ("load", format!("{} client(s) for {:.1} s", self.clients, self.seconds)),
             ("throughput", format!("{:.1} queries/s", self.qps)),
             ("latency", latency),
-            ("replies", format!("{verified} verified, {wrong} wrong")),
+            ("replies", format!("{verified} verified, {wrong} wrong{misses}")),
             (
                 "setbacks",
                 format!("{busy} busy, {errors} error(s), {uploads} upload(s) of lost keys"),

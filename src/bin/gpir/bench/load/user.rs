@@ -1,8 +1,9 @@
 //! One simulated user: its keys, its pool of queries, and its closed loop.
 
 use super::report::Tally;
+use crate::bench::clients::random_probe;
 use anyhow::Result;
-use gpir::{Client, Database, Layout, Lookup, Remote, RemoteOptions, Request};
+use gpir::{Client, Database, Layout, Lookup, Probe, Remote, RemoteOptions, Request};
 use std::sync::mpsc::{SyncSender, TrySendError};
 use std::sync::{Mutex, MutexGuard};
 use std::thread::sleep;
@@ -18,7 +19,7 @@ pub struct User {
 }
 
 struct Trial {
-    index: u64,
+    probe: Probe,
     lookup: Lookup,
     request: Request,
 }
@@ -31,14 +32,20 @@ pub struct Reply<'a> {
 }
 
 impl User {
-    /// Makes keys and `pool` queries for random records, and uploads the keys.
-    pub fn join(url: &str, options: &RemoteOptions, layout: &Layout, pool: usize) -> Result<Self> {
+    /// Makes keys and `pool` random queries, and uploads the keys.
+    pub fn join(
+        url: &str,
+        options: &RemoteOptions,
+        database: &Database,
+        layout: &Layout,
+        pool: usize,
+    ) -> Result<Self> {
         let client = Client::new(layout)?;
-        let trial = |_| {
-            let index = getrandom::u64().map_err(anyhow::Error::msg)? % layout.records();
-            let lookup = client.lookup(index)?;
+        let trial = |turn| {
+            let probe = random_probe(database, turn)?;
+            let lookup = probe.lookup(&client)?;
             let request = Request::query(&client, std::slice::from_ref(&lookup));
-            Ok(Trial { index, lookup, request })
+            Ok(Trial { probe, lookup, request })
         };
         let trials = (0..pool).map(trial).collect::<Result<_>>()?;
 
@@ -128,7 +135,10 @@ fn is_busy(status: u16) -> bool {
 
 impl Reply<'_> {
     pub fn is_right(&self, database: &Database) -> bool {
-        let record = self.user.client().decode(&self.trial.lookup, &self.body);
-        record.is_ok_and(|record| database.record(self.trial.index) == Some(&record))
+        self.trial.probe.is_right(database, &mut self.user.client(), &self.trial.lookup, &self.body)
+    }
+
+    pub fn is_miss(&self, database: &Database) -> bool {
+        self.trial.probe.is_miss(database)
     }
 }

@@ -1,0 +1,56 @@
+//! Lookups whose answers are known, to check a server with.
+
+use super::Database;
+use crate::{Client, Lookup, Result};
+
+/// Something to look up in a database: an index, or the hash of a present or an absent key.
+///
+/// It serves `gpir bench` and the service's own check, which know a database but not its keys.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Probe(u128);
+
+impl Probe {
+    /// Some record or present key, picked by `random`.
+    pub fn hit(database: &Database, random: u128) -> Self {
+        let Some(entries) = database.entries() else {
+            return Self(random % u128::from(database.records()));
+        };
+        let mut onwards = entries.range(random..).chain(entries.range(..));
+        Self(onwards.next().expect("a database has a key").0)
+    }
+
+    /// In a keyed database, a key that is almost surely absent. In another, a record.
+    pub fn miss(database: &Database, random: u128) -> Self {
+        database.entries().map_or_else(|| Self::hit(database, random), |_| Self(random))
+    }
+
+    /// Whether this is a key, and the database lacks it.
+    pub fn is_miss(self, database: &Database) -> bool {
+        database.entries().is_some_and(|entries| entries.range(self.0..=self.0).next().is_none())
+    }
+
+    /// Starts the lookup.
+    pub fn lookup(self, client: &Client) -> Result<Lookup> {
+        match client.layout.is_keyed() {
+            true => client.lookup_hash(self.0),
+            false => client.lookup(self.0 as u64),
+        }
+    }
+
+    /// Whether a reply decodes to what the database holds.
+    pub fn is_right(
+        self,
+        database: &Database,
+        client: &mut Client,
+        lookup: &Lookup,
+        reply: &[u8],
+    ) -> bool {
+        let Some(entries) = database.entries() else {
+            let record = client.decode(lookup, reply);
+            return record.is_ok_and(|record| database.record(self.0 as u64) == Some(&record));
+        };
+        let rows = client.decode_rows(lookup, reply);
+        rows.is_ok_and(|rows| entries.rows(self.0).is_ok_and(|expected| expected == rows))
+    }
+}

@@ -1,0 +1,79 @@
+//! What one call of a session looks for: indices or keys, and dummies after them.
+
+use super::client::{Client, Lookup};
+use super::keyword::{self, KeyHash};
+use super::session::Step;
+use crate::Result;
+use zeroize::Zeroizing;
+
+pub enum Sought {
+    Indices(Zeroizing<Vec<u64>>),
+    /// Each key's hash as it stands and case-folded, since the layout may change. They are made
+    /// before anything is sent, so the time between requests does not show the keys' lengths.
+    Keys(Zeroizing<Vec<[KeyHash; 2]>>),
+}
+
+impl Default for Sought {
+    fn default() -> Self {
+        Self::Indices(Zeroizing::default())
+    }
+}
+
+impl Sought {
+    pub fn keys(keys: &[impl AsRef<str>]) -> Self {
+        let hashes =
+            keys.iter().map(|key| [false, true].map(|fold| keyword::hash(key.as_ref(), fold)));
+        Self::Keys(Zeroizing::new(hashes.collect()))
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Indices(indices) => indices.len(),
+            Self::Keys(hashes) => hashes.len(),
+        }
+    }
+
+    /// Past the end, a dummy: the same work as any other, for something that was not asked.
+    pub fn lookup(&self, client: &Client, at: usize) -> Result<Lookup> {
+        match self {
+            Self::Indices(indices) => client.lookup(indices.get(at).copied().unwrap_or(0)),
+            Self::Keys(hashes) => {
+                let folded = usize::from(client.layout.ignores_case());
+                client.lookup_hash(hashes.get(at).map_or(0, |hashes| hashes[folded]))
+            }
+        }
+    }
+
+    /// The end of a call that asked for nothing.
+    pub fn nothing(&self) -> Step {
+        match self {
+            Self::Indices(_) => Step::Done(Vec::new()),
+            Self::Keys(_) => Step::Rows(Vec::new()),
+        }
+    }
+
+    /// Every reply is decoded, the dummies' too, before any error counts. Otherwise what was
+    /// sought would decide whether a bad reply is noticed, which the next run's keys would show.
+    pub fn decode(
+        &self,
+        client: &mut Client,
+        lookups: &[Lookup],
+        replies: &[Vec<u8>],
+    ) -> Result<Step> {
+        let replies = lookups.iter().zip(replies);
+        match self {
+            Self::Indices(_) => self
+                .asked(replies.map(|(lookup, reply)| client.decode(lookup, reply)).collect())
+                .map(Step::Done),
+            Self::Keys(_) => self
+                .asked(replies.map(|(lookup, reply)| client.decode_rows(lookup, reply)).collect())
+                .map(Step::Rows),
+        }
+    }
+
+    fn asked<T>(&self, decoded: Vec<Result<T>>) -> Result<Vec<T>> {
+        let mut results = decoded.into_iter().collect::<Result<Vec<T>>>()?;
+        results.truncate(self.len());
+        Ok(results)
+    }
+}
