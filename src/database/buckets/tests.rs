@@ -87,7 +87,8 @@ fn a_few_long_values_get_a_table_of_their_own() {
 
 #[test]
 fn no_mix_of_sizes_multiplies_the_database() {
-    let mixes: [(usize, fn(usize) -> usize); 7] = [
+    type Size = fn(usize) -> usize;
+    let mixes: [(usize, Size); 7] = [
         (50_000, |key| key % 240),
         (20_000, |_| 1000),
         (3000, |_| 8000),
