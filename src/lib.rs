@@ -61,7 +61,7 @@ pub use service::{Service, ServiceOptions};
 #[cfg(feature = "server")]
 pub use {
     backend::{BackendKind, DeviceInfo, devices},
-    database::{Database, Format, Keying, Probe, Summary},
+    database::{Changes, Database, Format, Keying, Probe, Summary, Syntax, read_keys},
     protocol::backend::{Ceilings, Phases},
     protocol::driver::Answers,
     protocol::plan::{MAX_BATCH, RowSelKernel, TreeKernels},

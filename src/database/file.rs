@@ -3,13 +3,12 @@
 use crate::{Error, Result};
 use memmap2::Mmap;
 use std::fs::{self, File};
-use std::io::{BufWriter, Seek, Write};
 use std::path::Path;
 
 const MAGIC: &[u8; 8] = b"GPIRDB\r\n";
 const FORMAT_VERSION: u16 = 1;
 const FIELD_BYTES: usize = 32;
-const HEADER_BYTES: usize = FIELD_BYTES + blake3::OUT_LEN;
+pub const HEADER_BYTES: usize = FIELD_BYTES + blake3::OUT_LEN;
 
 /// Takes the data, piece by piece.
 pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
@@ -35,6 +34,10 @@ impl Header {
     pub fn new(kind: Kind, records: u64, mut data: blake3::Hasher) -> Self {
         let header = Self { kind, records, data_bytes: data.count(), version: [0; 32] };
         Self { version: data.update(&header.fields()).finalize().into(), ..header }
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [&self.fields()[..], &self.version].concat()
     }
 
     fn fields(&self) -> Vec<u8> {
@@ -110,39 +113,4 @@ pub fn open(path: &Path) -> Result<(Header, Data)> {
     // SAFETY: database files are replaced by renaming, never changed in place.
     let map = unsafe { Mmap::map(&file) }.map_err(Error::file("read", path))?;
     Ok((Header::check(&map).map_err(refusal)?, Data(map)))
-}
-
-/// The folder that holds `path`.
-pub fn folder(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Writes beside `path`, and renames only once everything is on disk.
-pub fn write<T>(path: &Path, produce: impl FnOnce(Sink) -> Result<(Header, T)>) -> Result<T> {
-    let failed = Error::file("write", path);
-    let old = fs::metadata(path).ok();
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return Err(Error::Usage(format!(
-            "cannot write {path:?}: it exists and is not a regular file"
-        )));
-    }
-    let folder = folder(path);
-    let temporary =
-        tempfile::Builder::new().prefix(".gpir-").make_in(folder, |at| File::create_new(at));
-    let temporary = temporary.map_err(&failed)?;
-    if let Some(old) = old {
-        temporary.as_file().set_permissions(old.permissions()).map_err(&failed)?;
-    }
-
-    let mut file = BufWriter::new(temporary.as_file());
-    file.write_all(&[0; HEADER_BYTES]).map_err(&failed)?;
-    let (header, outcome) = produce(&mut |bytes| file.write_all(bytes).map_err(&failed))?;
-    file.rewind().map_err(&failed)?;
-    file.write_all(&[&header.fields()[..], &header.version].concat()).map_err(&failed)?;
-    file.into_inner().map_err(|error| failed(error.into()))?.sync_all().map_err(&failed)?;
-
-    temporary.persist(path).map_err(|error| failed(error.error))?;
-    #[cfg(unix)]
-    File::open(folder).and_then(|folder| folder.sync_all()).map_err(&failed)?;
-    Ok(outcome)
 }

@@ -6,9 +6,11 @@ mod file;
 mod input;
 mod keyed;
 mod probe;
+mod replace;
 
-pub use keyed::Keying;
 pub(crate) use keyed::entries::Entries;
+pub use keyed::update::Changes;
+pub use keyed::{Keying, Syntax, read_keys};
 pub use probe::Probe;
 
 use crate::protocol::layout::MAX_RECORD_BYTES;
@@ -26,7 +28,8 @@ pub enum Format {
     /// Records of this many bytes, from 1 to [`MAX_RECORD_BYTES`]. The last may be shorter.
     Records(usize),
     /// One record for each line, without its LF or CRLF. A byte-order mark is dropped, and
-    /// UTF-16 that has one becomes UTF-8. All other bytes are kept as they are.
+    /// UTF-16 that has one becomes UTF-8. All other bytes are kept as they are. The input
+    /// may be compressed with gzip or zstd.
     Lines,
     /// One record for each key, which holds all its rows in the input's order.
     Keyed(Keying),
@@ -40,11 +43,21 @@ pub struct Summary {
     pub records: u64,
     /// How many rows those keys have together, or else the number of records.
     pub rows: u64,
+    /// In a keyed database, the most bytes that one key's rows take together.
+    pub longest_value: usize,
+    /// How many records are new: after a build, all.
+    pub added: u64,
+    /// How many keys an update gave new rows.
+    pub replaced: u64,
+    /// How many keys an update removed.
+    pub deleted: u64,
+    /// What the user should be told, such as that a title was skipped.
+    pub notes: Vec<String>,
 }
 
 impl Summary {
     fn of(records: u64) -> Self {
-        Self { records, rows: records }
+        Self { records, rows: records, added: records, ..Self::default() }
     }
 }
 
@@ -66,7 +79,9 @@ impl Database {
     /// The file appears whole or not at all: after an error, an older file at `path` is untouched.
     pub fn build(input: impl Read, format: Format, path: impl AsRef<Path>) -> Result<Summary> {
         let path = path.as_ref();
-        file::write(path, |data| input::copy(input, &format, Some(file::folder(path)), data))
+        replace::write(path, None, |data| {
+            input::copy(input, &format, Some(replace::folder(path)), data)
+        })
     }
 
     /// Opens a database file, and checks all of it against its checksum.

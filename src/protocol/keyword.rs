@@ -66,10 +66,14 @@ pub struct Schema {
 impl Schema {
     /// `None` if a name is repeated, or if the schema would be past [`MAX_SCHEMA_BYTES`].
     pub fn new(columns: Vec<String>, ignore_case: bool) -> Option<Self> {
-        let bytes: usize = columns.iter().map(|name| name.len() + 1).sum();
-        let valid = bytes < MAX_SCHEMA_BYTES
+        let valid = Self::fits(&columns)
             && columns.iter().enumerate().all(|(at, name)| !columns[..at].contains(name));
         valid.then(|| Self { columns: columns.into(), ignore_case })
+    }
+
+    /// Whether these names keep a schema within [`MAX_SCHEMA_BYTES`].
+    pub fn fits(columns: &[String]) -> bool {
+        columns.iter().map(|name| name.len() + 1).sum::<usize>() < MAX_SCHEMA_BYTES
     }
 
     pub fn columns(&self) -> &[String] {

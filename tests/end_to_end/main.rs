@@ -2,6 +2,7 @@
 
 mod cli;
 mod files;
+mod input;
 mod lines;
 mod messages;
 mod mutations;

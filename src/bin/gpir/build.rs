@@ -1,57 +1,121 @@
 //! `gpir build`: an input stream becomes a database file.
 
+use crate::input::Input;
 use crate::{output, parse};
 use anyhow::{Context, Result, ensure};
-use gpir::{Database, Format};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use same_file::Handle;
+use gpir::{Database, Format, Keying, Summary, Syntax};
 use std::path::{Path, PathBuf};
 
+/// Laying a database out maps all its file, so a larger one would undo the bound on memory.
+const MOST_BYTES_TO_LAY_OUT: u64 = 512 << 20;
+
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("format").required(true))]
+#[command(group = clap::ArgGroup::new("kind").required(true))]
 pub struct Args {
-    /// The file to read, or - for standard input
+    /// The file to read, or - for standard input. Text may be compressed with gzip or zstd
     input: PathBuf,
     /// The database file to write
     #[arg(short, long, value_name = "DB")]
     output: PathBuf,
     /// Cut the input into records of this size, from 1 byte to 1MiB; the last may be shorter
-    #[arg(long, value_name = "N", group = "format", value_parser = parse::record_size)]
+    #[arg(long, value_name = "N", group = "kind", value_parser = parse::record_size)]
     record_size: Option<usize>,
     /// Make a record of each line, without its LF or CRLF
-    #[arg(long, group = "format")]
+    #[arg(long, group = "kind")]
     lines: bool,
+    /// Look rows up by this column of CSV, TSV or JSON Lines: a name, or a number from 1
+    #[arg(long, value_name = "COLUMN", group = "kind")]
+    key: Option<String>,
+    /// Read one key a line, to look up whether a key is among them
+    #[arg(long, group = "kind")]
+    set: bool,
+    /// Let keys match in any case
+    #[arg(long, conflicts_with_all = ["record_size", "lines"])]
+    ignore_case: bool,
+    /// The input's encoding, such as windows-1252 [default: UTF-8, or what a byte-order mark says]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["record_size", "lines"])]
+    encoding: Option<String>,
+    #[command(flatten)]
+    columns: Columns,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "With --key")]
+#[group(conflicts_with_all = ["record_size", "lines", "set"])]
+struct Columns {
+    /// The columns to return [default: the whole row]
+    #[arg(long, value_name = "COLUMN,…", value_delimiter = ',')]
+    value: Vec<String>,
+    /// The kind of input [default: found from its first line]
+    #[arg(long, ignore_case = true)]
+    format: Option<Kind>,
+    /// The character between fields, or `tab` [default: comma, semicolon, tab or |, as found]
+    #[arg(long, value_name = "CHAR", value_parser = parse::delimiter)]
+    delimiter: Option<u8>,
+    /// No row names the columns: they are 1, 2 and so on
+    #[arg(long)]
+    no_header: bool,
+    /// Quotes are plain text, and never enclose a field
+    #[arg(long)]
+    no_quotes: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    Csv,
+    Tsv,
+    #[value(alias = "ndjson")]
+    Jsonl,
+}
+
+impl Args {
+    fn format(&self) -> Format {
+        if self.key.is_none() && !self.set {
+            return self.record_size.map_or(Format::Lines, Format::Records);
+        }
+        let mut keying = self.key.as_ref().map_or_else(Keying::set, Keying::by);
+        keying.values = self.columns.value.clone();
+        keying.ignore_case = self.ignore_case;
+        keying.syntax = self.columns.format.map(|kind| match kind {
+            Kind::Csv => Syntax::Csv,
+            Kind::Tsv => Syntax::Tsv,
+            Kind::Jsonl => Syntax::JsonLines,
+        });
+        keying.delimiter = self.columns.delimiter;
+        keying.header = !self.columns.no_header;
+        keying.quotes = !self.columns.no_quotes;
+        keying.encoding = self.encoding.clone();
+        Format::Keyed(keying)
+    }
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (name, input) = if args.input == Path::new("-") {
-        ("standard input".into(), Handle::stdin())
+    let (input, db) = (Input::open(&args.input)?, &args.output);
+    ensure!(!input.is(db), "{db:?} is the input itself; give -o another file");
+    let summary = Database::build(input.reader_with_progress()?, args.format(), db)
+        .with_context(|| format!("cannot build from {}", input.name))?;
+    summary.notes.iter().for_each(output::note);
+    let Summary { records, rows, .. } = summary;
+    if args.key.is_some() {
+        output::note(format_args!("wrote {records} key(s) with {rows} row(s) to {db:?}"));
+        note_cost(db, &summary);
     } else {
-        (format!("{:?}", args.input), Handle::from_path(&args.input))
-    };
-    let input = input.with_context(|| format!("cannot open {name}"))?;
-    // Only a regular file is opened to compare it: opening a pipe could wait for ever.
-    let overwrites =
-        args.output.is_file() && Handle::from_path(&args.output).is_ok_and(|old| old == input);
-    ensure!(!overwrites, "{:?} is the input itself; give -o another file", args.output);
-
-    let format = args.record_size.map_or(Format::Lines, Format::Records);
-    let length = input.as_file().metadata().ok().filter(|file| file.is_file()).map(|f| f.len());
-    let reader = progress_bar(length)?.wrap_read(input.as_file());
-    let records = Database::build(reader, format, &args.output)
-        .with_context(|| format!("cannot build from {name}"))?
-        .records;
-    output::note(format_args!("wrote {records} record(s) to {:?}", args.output));
+        let noun = if args.set { "key" } else { "record" };
+        output::note(format_args!("wrote {records} {noun}(s) to {db:?}"));
+    }
     Ok(())
 }
 
-/// It is drawn only if standard error is a terminal.
-fn progress_bar(length: Option<u64>) -> Result<ProgressBar> {
-    let (bar, template) = match length {
-        Some(length) => (ProgressBar::new(length), "{wide_bar} {bytes}/{total_bytes}, {eta} left"),
-        None => (ProgressBar::no_length(), "{spinner} {bytes}, {bytes_per_sec}"),
+/// The file is already written, so nothing here is an error.
+fn note_cost(db: &Path, summary: &Summary) {
+    let is_small = db.metadata().is_ok_and(|file| file.len() <= MOST_BYTES_TO_LAY_OUT);
+    let cost = match is_small.then(|| Database::open(db)?.layout(None)) {
+        Some(Ok(layout)) => format!("each reply is {}", output::bytes(layout.reply_bytes() as u64)),
+        Some(Err(error)) => format!("it cannot be served: {error}"),
+        None => "`gpir info` gives the size of a reply".into(),
     };
-    Ok(bar
-        .with_style(ProgressStyle::with_template(template)?)
-        .with_finish(ProgressFinish::AndClear))
+    output::note(format_args!(
+        "the longest value, with all the rows of its key, is {} and sets the cost of every lookup; {cost}",
+        output::bytes(summary.longest_value as u64)
+    ));
 }

@@ -7,11 +7,13 @@ mod devices;
 mod engine;
 mod get;
 mod info;
+mod input;
 mod network;
 mod output;
 mod parse;
 mod serve;
 mod tune;
+mod update;
 
 use clap::Parser;
 use std::process::ExitCode;
@@ -24,8 +26,10 @@ enum Command {
     Demo,
     /// List each backend's devices, and the one that `--backend auto` takes
     Devices(devices::Args),
-    /// Make a database file from records of one size, or from lines
+    /// Make a database file from CSV, TSV, JSON Lines, a list of keys, lines or records
     Build(build::Args),
+    /// Add, replace and delete keys in a database file
+    Update(update::Args),
     /// Describe a database file or URL, and how a server would run it
     Info(info::Args),
     /// Fetch records privately from a server, or from a file through the whole protocol
@@ -48,6 +52,7 @@ fn main() -> ExitCode {
         Command::Demo => demo::run(),
         Command::Devices(args) => devices::run(&args),
         Command::Build(args) => build::run(&args),
+        Command::Update(args) => update::run(&args),
         Command::Info(args) => info::run(&args),
         Command::Get(args) => get::run(&args),
         Command::Serve(args) => serve::run(&args),

@@ -27,3 +27,12 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("it must be from 0.001 to 86400 seconds".into())
 }
+
+/// One character, or a word for the tab, which is hard to type.
+pub fn delimiter(text: &str) -> Result<u8, String> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        &[one] => Ok(one),
+        _ => Err("it must be one ASCII character, or `tab`".into()),
+    }
+}

@@ -1,9 +1,9 @@
 //! Keyed data: entries in order of hash, then a description. `docs/architecture.md` gives the format.
 
 use super::Keying;
-use crate::Result;
-use crate::database::file::Sink;
+use crate::database::file::{Kind, Sink};
 use crate::protocol::keyword::{KeyHash, MAX_VALUE_BYTES, NEXT_ROW, Row, Schema};
+use crate::{Result, Summary};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::ops::{Bound, RangeBounds};
@@ -16,18 +16,18 @@ const HASH_BYTES: usize = size_of::<KeyHash>();
 /// What follows the entries, as JSON.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Description {
-    pub rows: u64,
-    pub columns: Vec<String>,
-    pub input: Keying,
+struct Description {
+    rows: u64,
+    columns: Vec<String>,
+    input: Keying,
 }
 
 /// Writes entries, which must come in order of hash.
 pub struct Writer<'a> {
     sink: Sink<'a>,
-    pub keys: u64,
-    pub rows: u64,
-    pub longest: usize,
+    keys: u64,
+    rows: u64,
+    longest: usize,
 }
 
 impl<'a> Writer<'a> {
@@ -52,11 +52,14 @@ impl<'a> Writer<'a> {
         (self.sink)(value)
     }
 
-    /// Ends the data, and gives the description's size.
-    pub fn describe(&mut self, columns: Vec<String>, input: Keying) -> Result<usize> {
+    /// Ends the data with its description.
+    pub fn finish(self, columns: Vec<String>, input: Keying) -> Result<(Kind, Summary)> {
         let description = Description { rows: self.rows, columns, input };
         let json = serde_json::to_vec(&description).expect("a description is plain data");
-        (self.sink)(&json).map(|()| json.len())
+        (self.sink)(&json)?;
+        let summary =
+            Summary { rows: self.rows, longest_value: self.longest, ..Summary::of(self.keys) };
+        Ok((Kind::Keyed { description_bytes: json.len() }, summary))
     }
 }
 

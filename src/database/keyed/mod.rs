@@ -1,44 +1,30 @@
-//! Databases that are looked up by key.
+//! Databases that are looked up by key: from an input's rows to sorted entries.
 
 pub mod entries;
+mod header;
+mod json;
+mod keying;
+mod record;
 mod sort;
+mod table;
 #[cfg(test)]
 mod tests;
+mod text;
+pub mod update;
+
+pub use keying::{Keying, Syntax};
 
 use super::Summary;
 use super::file::{Kind, Sink};
-use crate::protocol::keyword::{self, Schema};
-use crate::{Error, Result};
+use crate::protocol::keyword::{self, MAX_SCHEMA_BYTES, Schema};
+use crate::{Error, MAX_RECORD_BYTES, Result};
 use entries::Writer;
-use serde::{Deserialize, Serialize};
 use sort::Sorter;
 use std::io::Read;
 use std::path::Path;
+use text::{Text, refusal};
 
-/// How to find keys and values in an input.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Keying {
-    /// The column that holds the keys. With none, the input is a set: one key a line.
-    pub key: Option<String>,
-    /// The columns to return. With none, the whole row is returned.
-    pub values: Vec<String>,
-    /// Whether keys match in any case.
-    pub ignore_case: bool,
-}
-
-impl Keying {
-    /// A set: one key a line, with no values.
-    pub fn set() -> Self {
-        Self { key: None, values: Vec::new(), ignore_case: false }
-    }
-
-    /// Whole rows, under the key in this column.
-    pub fn by(column: impl Into<String>) -> Self {
-        Self { key: Some(column.into()), ..Self::set() }
-    }
-}
+const MAX_KEY_BYTES: usize = 1 << 16;
 
 /// Passes the input's keyed data to `sink`. Large inputs are sorted in `folder`, if there is one.
 pub fn copy(
@@ -47,37 +33,126 @@ pub fn copy(
     folder: Option<&Path>,
     sink: Sink,
 ) -> Result<(Kind, Summary)> {
-    let text = std::io::read_to_string(input).map_err(super::input::unreadable)?;
-    let mut sorter = Sorter::new(keying.key.is_none(), folder);
-    let mut lines = (1..).zip(text.lines());
-    let mut columns = Vec::new();
-    if let Some(key) = &keying.key {
-        let header: Vec<&str> = lines.next().unwrap_or_default().1.split(',').collect();
-        let find = |column: &String| {
-            let at = header.iter().position(|name| name == column);
-            at.ok_or_else(|| Error::Input(format!("there is no column {column:?}")))
-        };
-        columns = keying.values.clone();
-        if columns.is_empty() {
-            columns = header.iter().map(|&name| name.into()).collect();
-        }
-        let (key, values) = (find(key)?, columns.iter().map(find).collect::<Result<Vec<_>>>()?);
-        for (line, text) in lines {
-            let (fields, mut row) = (Vec::from_iter(text.split(',')), Vec::new());
-            if fields.len() != header.len() {
-                return Err(Error::Input(format!("line {line} does not match the header")));
-            }
-            keyword::write_row(values.iter().map(|&at| Some(fields[at])), &mut row);
-            sorter.push(keyword::hash(fields[key], keying.ignore_case), line, &row)?;
-        }
-    } else {
-        for (line, key) in lines {
-            sorter.push(keyword::hash(key, keying.ignore_case), line, &[])?;
+    let mut keying = keying.clone().checked()?;
+    let mut rows = Rows::new(&keying, Vec::new(), folder);
+    rows.read(input, &mut keying)?;
+    let mut writer = Writer::new(sink);
+    rows.sorter.finish(|hash, _, value| writer.entry(hash, value))?;
+    let (kind, summary) = writer.finish(rows.columns, keying)?;
+    if summary.rows < rows.count {
+        rows.notes.push(format!("{} line(s) repeat an earlier key", rows.count - summary.rows));
+    }
+    Ok((kind, Summary { notes: rows.notes, ..summary }))
+}
+
+/// Reads one key a line, just as a set is read: trimmed, and without the empty lines.
+///
+/// The input may be compressed with gzip or zstd. Without a byte-order mark or an `encoding`, it
+/// is UTF-8.
+pub fn read_keys(input: impl Read, encoding: Option<&str>) -> Result<Vec<String>> {
+    let (mut text, mut keys) = (Text::new(input, encoding)?, Vec::new());
+    while let Some((line, key)) = text.next_filled()? {
+        check_key(line, &key)?;
+        keys.push(key);
+    }
+    Ok(keys)
+}
+
+fn check_key(line: u64, key: &str) -> Result<()> {
+    match key.trim().len() {
+        0 => Err(refusal(line, "its key is empty; fill it in, or remove the row")),
+        1..=MAX_KEY_BYTES => Ok(()),
+        _ => {
+            Err(refusal(line, format!("its key is longer than the limit of {MAX_KEY_BYTES} bytes")))
         }
     }
-    Schema::new(columns.clone(), false).ok_or_else(|| Error::Input("too many columns".into()))?;
-    let mut writer = Writer::new(sink);
-    sorter.finish(|hash, value| writer.entry(hash, value))?;
-    let description_bytes = writer.describe(columns, keying.clone())?;
-    Ok((Kind::Keyed { description_bytes }, Summary { records: writer.keys, rows: writer.rows }))
+}
+
+/// Gathers an input's rows.
+struct Rows {
+    ignore_case: bool,
+    /// The database's columns. A new one has none at first.
+    columns: Vec<String>,
+    sorter: Sorter,
+    count: u64,
+    notes: Vec<String>,
+    row: Vec<u8>,
+}
+
+impl Rows {
+    fn new(keying: &Keying, columns: Vec<String>, folder: Option<&Path>) -> Self {
+        let (ignore_case, sorter) = (keying.ignore_case, Sorter::new(keying.key.is_none(), folder));
+        Self { ignore_case, columns, sorter, count: 0, notes: Vec::new(), row: Vec::new() }
+    }
+
+    /// Settles the syntax in `keying`, if that leaves it open.
+    fn read(&mut self, input: impl Read, keying: &mut Keying) -> Result<()> {
+        let mut text = Text::new(input, keying.encoding.as_deref())?;
+        let Some(key) = &keying.key else {
+            while let Some((line, key)) = text.next_filled()? {
+                self.push(line, &key, [].into_iter())?;
+            }
+            return Ok(());
+        };
+        if keying.syntax.is_none() {
+            keying.syntax =
+                Some(if json::starts(&mut text)? { Syntax::JsonLines } else { Syntax::Csv });
+        }
+        match keying.syntax {
+            Some(Syntax::JsonLines) => json::read(&mut text, key, keying, self),
+            _ => table::read(&mut text, key, keying, self),
+        }
+    }
+
+    fn add_column(&mut self, line: u64, name: String) -> Result<()> {
+        if self.columns.contains(&name) {
+            return Err(Error::Usage(format!("--value names the column {name:?} twice")));
+        }
+        self.columns.push(name);
+        Self::check_columns(line, &self.columns)
+    }
+
+    fn check_columns(line: u64, columns: &[String]) -> Result<()> {
+        if Schema::fits(columns) {
+            return Ok(());
+        }
+        let limit = format!("the limit of {MAX_SCHEMA_BYTES} bytes");
+        Err(refusal(line, format!("the columns' names pass {limit}; keep fewer with --value")))
+    }
+
+    fn push<'a>(
+        &mut self,
+        line: u64,
+        key: &str,
+        fields: impl Iterator<Item = Option<&'a str>> + Clone,
+    ) -> Result<()> {
+        check_key(line, key)?;
+        let is_long = |field: Option<&str>| field.is_some_and(|text| text.len() > MAX_RECORD_BYTES);
+        if let Some(at) = fields.clone().position(is_long) {
+            let limit = format!("the limit of {MAX_RECORD_BYTES} bytes (1 MiB)");
+            return Err(refusal(
+                line,
+                format!("its {:?} is longer than {limit}", self.columns[at]),
+            ));
+        }
+        self.row.clear();
+        keyword::write_row(fields, &mut self.row);
+        self.count += 1;
+        self.sorter.push(keyword::hash(key, self.ignore_case), line, &self.row)
+    }
+}
+
+/// Names for a message: quoted, and cut short if they are long or many.
+fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    let quoted = |name: &String| match name.char_indices().nth(80) {
+        Some((cut, _)) => format!("{:?}…", &name[..cut]),
+        None => format!("{name:?}"),
+    };
+    let mut names = names.into_iter();
+    let shown = Vec::from_iter(names.by_ref().take(100).map(quoted)).join(", ");
+    match names.count() {
+        0 if shown.is_empty() => "none".into(),
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
 }

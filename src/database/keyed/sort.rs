@@ -86,8 +86,11 @@ impl Sorter {
         Ok(())
     }
 
-    /// Gives each key's hash and value, in order of hash.
-    pub fn finish(mut self, mut entry: impl FnMut(KeyHash, &[u8]) -> Result<()>) -> Result<()> {
+    /// Gives each key's hash, first line and value, in order of hash.
+    pub fn finish(
+        mut self,
+        mut entry: impl FnMut(KeyHash, u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         self.end_run()?;
         let failed = Error::file("read a temporary file in", &self.folder);
         let open = |rest| BufReader::with_capacity(BUFFER_BYTES, Run { file: &self.file, rest });
@@ -114,7 +117,7 @@ impl Sorter {
                     None => drop(PeekMut::pop(least)),
                 }
             }
-            entry(first.hash, &value)?;
+            entry(first.hash, first.line, &value)?;
         }
         Ok(())
     }

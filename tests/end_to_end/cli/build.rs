@@ -61,3 +61,41 @@ fn exactly_one_valid_format_is_needed() {
     shell.refuses("build input -o db --record-size 1048577", "at most 1048576 bytes");
     shell.refuses("build input -o db --record-size big", "write a size such as");
 }
+
+#[test]
+fn a_keyed_build_tells_what_it_skipped_and_what_a_lookup_costs() {
+    let shell = Shell::new();
+    shell.write("input", format!("Trees\nk\tv\tw\na\t{}\t\nA\t\"y\t\n", "x".repeat(20_000)));
+    let flags = "--key k --value v,w --format tsv --no-quotes --ignore-case";
+    let output = shell.ok(&format!("build input -o db {flags}"));
+    let reply_bytes = &shell.json("info db --json")["reply_bytes"];
+    let notes: Vec<&str> = text(&output.stderr).lines().collect();
+    assert_eq!(notes[0], "skipped the title from line 1 to the header on line 2");
+    assert_eq!(notes[1], "wrote 1 key(s) with 2 row(s) to \"db\"");
+    assert!(notes[2].contains("(20005 bytes) and sets the cost of every lookup"), "{notes:?}");
+    assert!(notes[2].ends_with(&format!("({reply_bytes} bytes)")), "{notes:?}");
+}
+
+#[test]
+fn flags_for_keys_need_keys() {
+    let shell = Shell::new();
+    for flags in
+        ["--lines --ignore-case", "--lines --no-header", "--set --value v", "--set --key k"]
+    {
+        shell.refuses(&format!("build input -o db {flags}"), "cannot be used with");
+    }
+    shell.refuses("build input -o db --key k --delimiter ab", "one ASCII character");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_killed_build_leaves_no_file() {
+    let shell = Shell::new();
+    let mut command = shell.command("build - -o db --record-size 8");
+    let mut child = command.stdin(std::process::Stdio::piped()).spawn().unwrap();
+    // More than a pipe holds, so the build is under way once this returns.
+    child.stdin.as_mut().unwrap().write_all(&vec![0; 3 << 20]).unwrap();
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert_eq!(fs::read_dir(shell.path("")).unwrap().count(), 0);
+}

@@ -6,6 +6,7 @@ mod build;
 mod get;
 mod info;
 mod tune;
+mod update;
 
 use serde_json::Value;
 use std::fs;

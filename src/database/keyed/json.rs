@@ -1,0 +1,118 @@
+//! Rows from JSON Lines.
+
+use super::text::{Text, refusal};
+use super::{Keying, Rows, listed};
+use crate::{Error, Result};
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use std::borrow::Cow;
+use std::fmt;
+
+/// Whether the text starts as JSON does, and as a row of a table hardly would.
+pub fn starts(text: &mut Text) -> Result<bool> {
+    let first = text.preview()?.next_filled()?.unwrap_or_default().1;
+    let mut marks = first.chars().filter(|mark| !mark.is_whitespace());
+    Ok(matches!(
+        (marks.next(), marks.next()),
+        (Some('{'), None | Some('"' | '}')) | (Some('['), None | Some('{'))
+    ))
+}
+
+pub fn read(text: &mut Text, key: &str, keying: &Keying, rows: &mut Rows) -> Result<()> {
+    let is_new = rows.columns.is_empty();
+    for name in keying.values.iter().filter(|_| is_new) {
+        rows.add_column(1, name.trim().into())?;
+    }
+    let mut unseen = if keying.values.is_empty() { Vec::new() } else { rows.columns.clone() };
+    let mut first = None;
+    while let Some((line, json)) = text.next_filled()? {
+        let object = parse(line, &json)?;
+        let names = || listed(object.iter().map(|(name, _)| name));
+        first.get_or_insert_with(|| (line, names()));
+        let key = match field(line, &object, key)? {
+            Some(raw) if raw.starts_with(['n', '[', '{']) => {
+                return Err(refusal(
+                    line,
+                    format!("its key, {key:?}, is not a string or a number"),
+                ));
+            }
+            Some(raw) => unquoted(line, raw)?,
+            None => {
+                return Err(refusal(
+                    line,
+                    format!("there is no field {key:?}: the fields are {}", names()),
+                ));
+            }
+        };
+        for (name, _) in &object {
+            unseen.retain(|wanted| wanted != name);
+            if keying.values.is_empty() && !rows.columns.contains(name) {
+                rows.add_column(line, name.clone())?;
+            }
+        }
+        let value =
+            |name: &String| field(line, &object, name)?.map(|raw| unquoted(line, raw)).transpose();
+        let values: Vec<_> = rows.columns.iter().map(value).collect::<Result<_>>()?;
+        rows.push(line, &key, values.iter().map(Option::as_deref))?;
+    }
+    if let (Some(name), Some((line, names))) = (unseen.first(), first) {
+        let cause = format!("no line has a field {name:?}: the fields on line {line} are {names}");
+        if is_new {
+            return Err(Error::Input(cause));
+        }
+        rows.notes.push(cause);
+    }
+    Ok(())
+}
+
+/// An object's names, and the JSON of their values.
+type Object<'a> = Vec<(String, &'a RawValue)>;
+
+fn parse(line: u64, json: &str) -> Result<Object<'_>> {
+    /// A map would keep only one of two fields with the same name.
+    struct Fields;
+
+    impl<'a> Visitor<'a> for Fields {
+        type Value = Object<'a>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Object<'a>, M::Error> {
+            std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        }
+    }
+
+    if !json.starts_with('{') {
+        return Err(refusal(line, "it is not a JSON object, and JSON Lines has one on each line"));
+    }
+    let mut parser = serde_json::Deserializer::from_str(json);
+    let object = parser.deserialize_map(Fields).and_then(|object| parser.end().map(|()| object));
+    object.map_err(|error| invalid(line, &error, "it is not one whole JSON object"))
+}
+
+fn invalid(line: u64, error: &serde_json::Error, what: &str) -> Error {
+    // The parser sees one line at a time, so its own line number is always 1.
+    refusal(
+        line,
+        format!("{what}: {}", error.to_string().replace(" at line 1 column ", " at byte ")),
+    )
+}
+
+fn field<'a>(line: u64, object: &Object<'a>, name: &str) -> Result<Option<&'a str>> {
+    let mut found = object.iter().filter(|field| field.0 == name).map(|field| field.1.get());
+    match (found.next(), found.next()) {
+        (only, None) => Ok(only),
+        _ => Err(refusal(line, format!("it has the field {name:?} twice"))),
+    }
+}
+
+/// A string's content, and any other value exactly as it is written.
+fn unquoted(line: u64, raw: &str) -> Result<Cow<'_, str>> {
+    if !raw.starts_with('"') {
+        return Ok(raw.into());
+    }
+    let text = serde_json::from_str(raw).map(Cow::Owned);
+    text.map_err(|error| invalid(line, &error, "a string is not valid Unicode"))
+}

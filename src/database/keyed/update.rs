@@ -1,0 +1,127 @@
+//! Changing a keyed database: its entries are merged with the changes into a new file.
+
+use super::entries::{Entries, Writer};
+use super::text::Text;
+use super::{Keying, Rows, check_key};
+use crate::database::file::{Kind, Sink};
+use crate::database::{input, replace};
+use crate::protocol::keyword::{self, KeyHash};
+use crate::{Database, Error, Format, Result, Summary};
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+/// What [`Database::update`] changes. Both inputs may be compressed with gzip or zstd.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Changes<'a> {
+    /// Rows in the format that the database was built from. They replace all rows of their keys.
+    pub upserts: Option<Box<dyn Read + 'a>>,
+    /// Keys to remove, one a line.
+    pub deletes: Option<Box<dyn Read + 'a>>,
+    /// The delimiter of the upserts, in place of the build's.
+    pub delimiter: Option<u8>,
+    /// The encoding of both inputs, in place of the build's for upserts and UTF-8 for deletes.
+    pub encoding: Option<String>,
+}
+
+impl Database {
+    /// Changes a keyed database file, without the input that it was built from.
+    ///
+    /// The new file replaces the old one whole or not at all. Updates of one file take turns, so
+    /// none is lost.
+    pub fn update(path: impl AsRef<Path>, changes: Changes) -> Result<Summary> {
+        let named = path.as_ref();
+        // A link must go on leading to the database.
+        let path = &named.canonicalize().map_err(Error::file("open", named))?;
+        let turn = replace::lock(path).map_err(Error::file("lock", named))?;
+        let old = Self::open(path)?;
+        let (Format::Keyed(keying), Some(entries)) = (old.format(), old.entries()) else {
+            return Err(Error::Usage(
+                "it has no keys: only a database built with --key or --set can be updated".into(),
+            ));
+        };
+
+        let columns = entries.index.schema.columns().to_vec();
+        let mut rows = Rows::new(keying, columns, Some(replace::folder(path)));
+        if let Some(upserts) = changes.upserts {
+            let delimiter = changes.delimiter.or(keying.delimiter);
+            let encoding = changes.encoding.clone().or(keying.encoding.clone());
+            let mut keying = Keying { delimiter, encoding, ..keying.clone() }.checked()?;
+            rows.read(upserts, &mut keying).map_err(within("upserts"))?;
+        }
+        let read = |input| read_deletes(input, changes.encoding.as_deref(), keying.ignore_case);
+        let deletes = changes.deletes.map(read).transpose().map_err(within("deletes"))?;
+        let produce = |sink: Sink| merge(entries, rows, deletes.unwrap_or_default(), keying, sink);
+        replace::write(path, turn, |sink| input::hashed(sink, produce))
+    }
+}
+
+fn within(input: &'static str) -> impl Fn(Error) -> Error {
+    move |error| match error {
+        Error::Input(cause) => Error::Input(format!("in the {input}, {cause}")),
+        other => other,
+    }
+}
+
+/// Each key's hash, and the first line that has it.
+type Deletes = BTreeMap<KeyHash, u64>;
+
+fn read_deletes(input: impl Read, encoding: Option<&str>, ignore_case: bool) -> Result<Deletes> {
+    let (mut text, mut deletes) = (Text::new(input, encoding)?, Deletes::new());
+    while let Some((line, key)) = text.next_filled()? {
+        check_key(line, &key)?;
+        deletes.entry(keyword::hash(&key, ignore_case)).or_insert(line);
+    }
+    Ok(deletes)
+}
+
+fn merge(
+    old: Entries,
+    rows: Rows,
+    deletes: Deletes,
+    keying: &Keying,
+    sink: Sink,
+) -> Result<(Kind, Summary)> {
+    let (mut writer, mut old) = (Writer::new(sink), old.range(..).peekable());
+    let mut pending = deletes.iter().peekable();
+    let (mut added, mut replaced, mut absent_lines) = (0, 0, Vec::new());
+    // Copies the old entries below `end`, or all, and tells whether it dropped one at `end`.
+    let mut copy_until = |end: Option<KeyHash>, writer: &mut Writer| {
+        while let Some((hash, value)) = old.next_if(|entry| end.is_none_or(|end| entry.0 < end)) {
+            while let Some((_, &line)) = pending.next_if(|delete| *delete.0 < hash) {
+                absent_lines.push(line);
+            }
+            if pending.next_if(|delete| *delete.0 == hash).is_none() {
+                writer.entry(hash, value)?;
+            }
+        }
+        Ok::<_, Error>(old.next_if(|entry| Some(entry.0) == end).is_some())
+    };
+    rows.sorter.finish(|hash, line, value| {
+        if let Some(other) = deletes.get(&hash) {
+            return Err(Error::Input(format!(
+                "line {line} of the upserts and line {other} of the deletes have the same key; \
+                 remove one of them"
+            )));
+        }
+        *if copy_until(Some(hash), &mut writer)? { &mut replaced } else { &mut added } += 1;
+        writer.entry(hash, value)
+    })?;
+    copy_until(None, &mut writer)?;
+    absent_lines.extend(pending.map(|(_, &line)| line));
+
+    let (kind, summary) = writer.finish(rows.columns, keying.clone())?;
+    if summary.records == 0 {
+        return Err(Error::Input(
+            "this would delete every key, and a database needs at least one".into(),
+        ));
+    }
+    let mut notes = Vec::from_iter(rows.notes.iter().map(|note| format!("in the upserts, {note}")));
+    if let Some(first) = absent_lines.iter().min() {
+        let count = absent_lines.len();
+        notes.push(format!("{count} key(s) to delete were not there, the first on line {first}"));
+    }
+    let deleted = (deletes.len() - absent_lines.len()) as u64;
+    Ok((kind, Summary { added, replaced, deleted, notes, ..summary }))
+}

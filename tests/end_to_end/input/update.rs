@@ -1,0 +1,143 @@
+//! `Database::update`.
+
+use super::{columns, rows, utf16, with};
+use crate::support::{Random, assert_refused};
+use gpir::{Changes, Database, Format, Keying, Summary};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use tempfile::TempDir;
+
+struct Stored(TempDir);
+
+impl Stored {
+    fn new(input: impl AsRef<[u8]>, keying: &Keying) -> Self {
+        let stored = Self(tempfile::tempdir().unwrap());
+        Database::build(input.as_ref(), Format::Keyed(keying.clone()), stored.path()).unwrap();
+        stored
+    }
+
+    fn path(&self) -> PathBuf {
+        self.0.path().join("db")
+    }
+
+    fn bytes(&self) -> Vec<u8> {
+        fs::read(self.path()).unwrap()
+    }
+
+    fn rows(&self, key: &str) -> String {
+        rows(&Database::open(self.path()).unwrap(), key)
+    }
+
+    fn update(
+        &self,
+        upserts: impl AsRef<[u8]>,
+        deletes: impl AsRef<[u8]>,
+    ) -> gpir::Result<Summary> {
+        let mut changes = Changes::default();
+        changes.upserts = Some(Box::new(upserts.as_ref()));
+        changes.deletes = Some(Box::new(deletes.as_ref()));
+        Database::update(self.path(), changes)
+    }
+}
+
+#[test]
+fn updates_give_the_same_file_as_a_rebuild() {
+    type Model = BTreeMap<usize, Vec<usize>>;
+    let csv = |model: &Model| {
+        let rows =
+            model.iter().flat_map(|(k, values)| values.iter().map(move |v| format!("{k},{v}\n")));
+        String::from("k,v\n") + &String::from_iter(rows)
+    };
+    let mut model = Model::from_iter((0..100).map(|key| (key, vec![key])));
+    let (stored, mut random) = (Stored::new(csv(&model), &Keying::by("k")), Random::new("update"));
+    for round in 0..10 {
+        let (mut upserts, mut deletes, mut counts) = (Model::new(), String::new(), [0; 4]);
+        for key in 0..200 {
+            match random.below(4) {
+                0 => {
+                    upserts.insert(key, vec![round; 1 + random.below(3)]);
+                    counts[usize::from(model.insert(key, upserts[&key].clone()).is_some())] += 1;
+                }
+                1 => {
+                    deletes += &format!("{key}\n");
+                    counts[2 + usize::from(model.remove(&key).is_none())] += 1;
+                }
+                _ => {}
+            }
+        }
+        let summary = stored.update(csv(&upserts), deletes).unwrap();
+        assert_eq!([summary.added, summary.replaced, summary.deleted], counts[..3]);
+        assert!(summary.notes[0].starts_with(&format!("{} key(s) to delete were not", counts[3])));
+        assert!(stored.bytes() == Stored::new(csv(&model), &Keying::by("k")).bytes());
+    }
+}
+
+#[test]
+fn changes_are_read_with_the_options_and_the_tolerance_of_the_build() {
+    let stored = Stored::new("k,v\na,1\nb,2\n", &with(Keying::by("k"), |k| k.ignore_case = true));
+    let saved = |text: &str| utf16(&format!("\u{feff}{text}"), u16::to_le_bytes);
+    stored.update(saved("New\r\n\r\nV ;K\r\n3;A\r\n"), saved(" B \r\n\r\n")).unwrap();
+    assert_eq!([stored.rows("a"), stored.rows("b")], [r#"{"k":"A","v":"3"}"#, ""]);
+
+    let counts = with(columns("1", &["2"]), |keying| {
+        (keying.header, keying.delimiter, keying.encoding) =
+            (false, Some(b':'), Some("latin1".into()));
+    });
+    let stored = Stored::new(b"\xE9:1\n", &counts);
+    stored.update(b"\xE8:2\n", "é").unwrap();
+    assert_eq!([stored.rows("è"), stored.rows("é")], [r#"{"2":"2"}"#, ""]);
+
+    let stored = Stored::new(r#"{"k":1,"a":2}"#, &Keying::by("k"));
+    stored.update(r#"{"b":3,"k":2}"#, "").unwrap();
+    assert_eq!(
+        [stored.rows("1"), stored.rows("2")],
+        [r#"{"k":"1","a":"2"}"#, r#"{"k":"2","b":"3"}"#]
+    );
+
+    let stored = Stored::new("a\nb\n", &Keying::set());
+    stored.update("c\nb\n", "a").unwrap();
+    assert!(stored.bytes() == Stored::new("b\nc", &Keying::set()).bytes());
+}
+
+#[test]
+fn a_refused_or_empty_update_changes_nothing() {
+    let stored = Stored::new("k,v\na,1\nb,2\n", &Keying::by("k"));
+    let before = stored.bytes();
+    let cases: [(&str, &[u8], &str); 7] = [
+        ("k,v\nc,3\nd\n", b"a", "in the upserts, line 3: it has 1 field(s)"),
+        ("c,3\n", b"", "in the upserts, line 1: there is no column \"k\""),
+        ("k\nc\n", b"", "there is no column \"v\""),
+        ("k,v,w\nc,3,4\n", b"", "the database has no column \"w\""),
+        ("k,v\nc,3\n", b"a\n\xE9\n", "in the deletes, line 2: it is not valid UTF-8"),
+        ("k,v\nc,3\n", b"c\n", "line 2 of the upserts and line 1 of the deletes have the same key"),
+        ("", b"a\nb\n", "this would delete every key"),
+    ];
+    for (upserts, deletes, message) in cases {
+        assert_refused(stored.update(upserts, deletes), message);
+    }
+    stored.update("k,v\n", "").unwrap();
+    assert_eq!(stored.bytes(), before);
+    assert_eq!(fs::read_dir(&stored.0).unwrap().count(), 1);
+}
+
+#[test]
+fn updates_at_the_same_time_all_count() {
+    let stored = &Stored::new("first", &Keying::set());
+    std::thread::scope(|scope| {
+        for writer in 0..4 {
+            let add = move |key| drop(stored.update(format!("{writer} {key}"), "").unwrap());
+            scope.spawn(move || (0..8).for_each(add));
+        }
+    });
+    assert_eq!(Database::open(stored.path()).unwrap().records(), 33);
+}
+
+#[test]
+#[cfg(unix)]
+fn an_update_through_a_link_changes_its_target() {
+    let (target, link) = (Stored::new("a", &Keying::set()), Stored(tempfile::tempdir().unwrap()));
+    std::os::unix::fs::symlink(target.path(), link.path()).unwrap();
+    link.update("b", "").unwrap();
+    assert_eq!(target.rows("b"), "{}");
+}
