@@ -18,9 +18,11 @@
 //! # Ok::<(), gpir::Error>(())
 //! ```
 //!
+//! A keyed database is asked with [`Client::lookup_key`] and [`Client::decode_rows`] instead.
+//!
 //! Layouts, keys, queries and replies are opaque bytes, and any transport can carry them.
 //! Over HTTP, [`Session`] is a client with no I/O, and `Remote` (feature `http`) a blocking one.
-//! The crate hides the index from the server. It does not hide the database from clients, nor
+//! The crate hides the index or key from the server. It does not hide the database from clients, nor
 //! prove that a server tells the truth about its data. It has not been audited.
 //!
 //! With `default-features = false` the crate is the client alone. The feature `server` adds
@@ -51,7 +53,7 @@ pub use protocol::client::{Client, Lookup};
 pub use protocol::exchange::{Request, Response};
 pub use protocol::keyword::Row;
 pub use protocol::layout::{Layout, MAX_RECORD_BYTES};
-pub use protocol::session::{Session, Step};
+pub use protocol::session::{MAX_PADDING, Session, Step};
 #[cfg(feature = "http")]
 pub use remote::{Remote, RemoteOptions};
 pub use rlwe::Preset;
@@ -61,7 +63,9 @@ pub use service::{Service, ServiceOptions};
 #[cfg(feature = "server")]
 pub use {
     backend::{BackendKind, DeviceInfo, devices},
-    database::{Changes, Database, Format, Keying, Probe, Summary, Syntax, read_keys},
+    database::{
+        Changes, Database, Format, Keying, MAX_KEY_BYTES, Probe, Summary, Syntax, read_keys,
+    },
     protocol::backend::{Ceilings, Phases},
     protocol::driver::Answers,
     protocol::plan::{MAX_BATCH, RowSelKernel, TreeKernels},

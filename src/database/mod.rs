@@ -10,7 +10,7 @@ mod replace;
 
 pub(crate) use keyed::entries::Entries;
 pub use keyed::update::Changes;
-pub use keyed::{Keying, Syntax, read_keys};
+pub use keyed::{Keying, MAX_KEY_BYTES, Syntax, read_keys};
 pub use probe::Probe;
 
 use crate::protocol::layout::MAX_RECORD_BYTES;

@@ -21,8 +21,8 @@ const MAX_LAYOUTS: u32 = 3;
 const MAX_UPLOADS: u32 = 3;
 /// Waits in a row, with no reply between them.
 const MAX_WAITS: u32 = 6;
-/// A call holds all its replies until the last has come.
-const MAX_PADDING: usize = 10_000;
+/// The largest multiple to pad lookups to. A call holds all its replies until the last has come.
+pub const MAX_PADDING: usize = 10_000;
 const FIRST_WAIT: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 

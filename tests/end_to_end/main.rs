@@ -3,6 +3,7 @@
 mod cli;
 mod files;
 mod input;
+mod keys;
 mod lines;
 mod messages;
 mod mutations;

@@ -54,6 +54,13 @@ pub fn database(input: &[u8], format: Format) -> Database {
     Database::from_reader(input, format).unwrap()
 }
 
+/// From lines of a key and a value, under the column "v".
+pub fn keyed(rows: &str) -> Database {
+    let mut keying = gpir::Keying::by("k");
+    keying.values = vec!["v".into()];
+    database(format!("k,v\n{rows}").as_bytes(), Format::Keyed(keying))
+}
+
 /// 100 records of 2,000 bytes: enough for several rows and columns.
 pub fn small_database() -> Database {
     database(&noise(200_000), Format::Records(2000))

@@ -5,6 +5,7 @@
 mod bench;
 mod cli;
 mod key_files;
+mod keys;
 mod mutations;
 mod nginx;
 mod privacy;

@@ -1,21 +1,41 @@
-//! `gpir get`: records by index, through the whole protocol.
+//! `gpir get`: records by index or rows by key, through the whole protocol.
 
 use crate::engine::{self, Engine};
+use crate::input::Input;
 use crate::network::{self, Network};
 use crate::output;
-use anyhow::{Context, Result};
-use gpir::{Client, Database, Layout, Lookup, Remote};
+use anyhow::{Context, Result, ensure};
+use clap::builder::RangedU64ValueParser;
+use gpir::{Client, Database, Format, Layout, Lookup, MAX_KEY_BYTES, MAX_PADDING, Remote, Row};
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 #[derive(clap::Args)]
-#[command(override_usage = "gpir get <DB|URL> --index <I>... [OPTIONS]")]
+#[command(
+    override_usage = "gpir get <DB|URL> <--index <I>...|--key <K>...|--keys-from <FILE>> [OPTIONS]"
+)]
+#[command(group = clap::ArgGroup::new("sought").required(true))]
+#[command(after_help = "Exit status: 0 all found, 1 a key was not found, 2 any error.")]
 pub struct Args {
     /// The database file, or its URL on a server
     #[arg(value_name = "DB|URL")]
     db: PathBuf,
     /// The records to fetch, counted from 0
-    #[arg(long, value_name = "I", required = true, num_args = 1.., allow_negative_numbers = true)]
+    #[arg(long, value_name = "I", group = "sought", num_args = 1.., allow_negative_numbers = true)]
     index: Vec<i128>,
+    /// The keys to look up; write one that starts with a hyphen as --key=-K
+    #[arg(long, value_name = "K", group = "sought", num_args = 1.., allow_negative_numbers = true)]
+    key: Vec<String>,
+    /// A file of keys to look up, one a line, or - for standard input
+    #[arg(long, value_name = "FILE", group = "sought")]
+    keys_from: Option<PathBuf>,
+    /// The encoding of --keys-from, such as windows-1252 [default: UTF-8, or its byte-order mark's]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["index", "key"])]
+    encoding: Option<String>,
+    /// Add dummy lookups up to a multiple of N, so that the server cannot count the real ones
+    #[arg(long, value_name = "N", default_value = "1")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::from(1..=MAX_PADDING as u64))]
+    pad_to: usize,
     /// With a URL, keep keys between runs here [default: gpir/keys in the user's state folder]
     #[arg(long, value_name = "DIR")]
     key_dir: Option<PathBuf>,
@@ -28,61 +48,126 @@ pub struct Args {
     engine: Option<Engine>,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &Args) -> Result<ExitCode> {
     let url_flags = args.network.is_some() || args.key_dir.is_some() || args.fresh_keys;
-    let (layout, records) = match network::url(&args.db, args.engine.is_some(), url_flags)? {
-        Some(url) => from_server(url, args)?,
-        None => from_file(args)?,
-    };
-    let ending: &[u8] = if layout.holds_lines() { b"\n" } else { b"" };
-    output::print(records.iter().flat_map(|record| [record, ending]).collect::<Vec<_>>().concat())
+    let url = network::url(&args.db, args.engine.is_some(), url_flags)?;
+    if args.index.is_empty() { by_key(url, args) } else { by_index(url, args) }
 }
 
-fn from_server(url: &str, args: &Args) -> Result<(Layout, Vec<Vec<u8>>)> {
-    // Only what no database could hold is refused here. The rest is sent, in range or not.
-    let possible = |&index: &i128| {
-        u64::try_from(index).ok().with_context(|| format!("index {index} is out of range"))
+fn by_index(url: Option<&str>, args: &Args) -> Result<ExitCode> {
+    let (layout, records) = match url {
+        Some(url) => {
+            // Only what no database could hold is refused here. The rest is sent, in range or not.
+            let possible = |&index: &i128| {
+                u64::try_from(index).ok().with_context(|| format!("index {index} is out of range"))
+            };
+            let indices: Vec<u64> = args.index.iter().map(possible).collect::<Result<_>>()?;
+            let mut remote = connect(url, args)?;
+            let records = remote.get_many(&indices)?;
+            (remote.layout().clone(), records)
+        }
+        None => {
+            let database = open(args, false)?;
+            // No other party is watching, so a bad index can be refused before any query is made.
+            let in_range = |&index: &i128| {
+                let last = database.records() - 1;
+                u64::try_from(index).ok().filter(|&index| index <= last).with_context(|| {
+                    format!("index {index} is out of range: {:?} has records 0 to {last}", args.db)
+                })
+            };
+            let indices = args.index.iter().map(in_range).collect::<Result<_>>()?;
+            in_process(&database, args, indices, Client::lookup, Client::decode)?
+        }
     };
-    let indices: Vec<u64> = args.index.iter().map(possible).collect::<Result<_>>()?;
+    let ending: &[u8] = if layout.holds_lines() { b"\n" } else { b"" };
+    output::print(records.iter().flat_map(|record| [record, ending]).collect::<Vec<_>>().concat())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn by_key(url: Option<&str>, args: &Args) -> Result<ExitCode> {
+    let keys = keys(args)?;
+    let (layout, found) = match url {
+        Some(url) => {
+            let mut remote = connect(url, args)?;
+            let found = remote.lookup_many(&keys)?;
+            (remote.layout().clone(), found)
+        }
+        None => {
+            let keys = keys.iter().map(String::as_str).collect();
+            in_process(&open(args, true)?, args, keys, Client::lookup_key, Client::decode_rows)?
+        }
+    };
+    for (key, rows) in keys.iter().zip(&found) {
+        let line = |row: &Row| if layout.is_set() { key.trim().into() } else { row.to_json() };
+        output::print(rows.iter().map(|row| line(row) + "\n").collect::<String>())?;
+        if rows.is_empty() {
+            output::note(format_args!("not found: {key:?}"));
+        }
+    }
+    Ok(ExitCode::from(u8::from(found.iter().any(Vec::is_empty))))
+}
+
+/// What no database could hold is refused here, before any server is heard from.
+fn keys(args: &Args) -> Result<Vec<String>> {
+    let Some(path) = &args.keys_from else {
+        let within = args.key.iter().all(|key| key.trim().len() <= MAX_KEY_BYTES);
+        ensure!(within, "a key is longer than the limit of {MAX_KEY_BYTES} bytes");
+        return Ok(args.key.clone());
+    };
+    let input = Input::open(path)?;
+    let keys = gpir::read_keys(input.reader(), args.encoding.as_deref());
+    let keys = keys.with_context(|| format!("cannot read keys from {}", input.name))?;
+    ensure!(!keys.is_empty(), "{} holds no keys", input.name);
+    Ok(keys)
+}
+
+fn connect(url: &str, args: &Args) -> Result<Remote> {
     let mut options = args.network.clone().unwrap_or_default().options()?;
+    options.pad_to = args.pad_to;
     if !args.fresh_keys {
         let usual = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("gpir/keys"));
         let folder = args.key_dir.clone().or_else(usual);
         options.key_dir =
             Some(folder.context("there is no home folder; use --key-dir or --fresh-keys")?);
     }
-    let mut remote = Remote::connect(url, &options)?;
-    let records = remote.get_many(&indices)?;
-    Ok((remote.layout().clone(), records))
+    Ok(Remote::connect(url, &options)?)
 }
 
-fn from_file(args: &Args) -> Result<(Layout, Vec<Vec<u8>>)> {
-    let mut options = args.engine.clone().unwrap_or_default().options()?;
+fn open(args: &Args, by_key: bool) -> Result<Database> {
     let database = Database::open(&args.db)?;
-    // No other party is watching, so a bad index can be refused before any query is made.
-    let in_range = |&index: &i128| {
-        let last = database.records() - 1;
-        u64::try_from(index).ok().filter(|&index| index <= last).with_context(|| {
-            format!("index {index} is out of range: {:?} has records 0 to {last}", args.db)
-        })
-    };
-    let indices: Vec<u64> = args.index.iter().map(in_range).collect::<Result<_>>()?;
+    let keyed = matches!(database.format(), Format::Keyed(_));
+    let advice = if keyed { "has keys: use --key" } else { "has no keys: use --index" };
+    ensure!(keyed == by_key, "{:?} {advice}", args.db);
+    Ok(database)
+}
 
-    let batch = indices.len().min(engine::probe(&options)?.max_batch);
+/// Plays both the client and the server.
+fn in_process<S: Copy + Default, T>(
+    database: &Database,
+    args: &Args,
+    mut sought: Vec<S>,
+    lookup: impl Fn(&Client, S) -> gpir::Result<Lookup>,
+    decode: impl Fn(&mut Client, &Lookup, &[u8]) -> gpir::Result<T>,
+) -> Result<(Layout, Vec<T>)> {
+    let asked = sought.len();
+    sought.resize(asked.next_multiple_of(args.pad_to), S::default());
+    let mut options = args.engine.clone().unwrap_or_default().options()?;
+    let batch = sought.len().min(engine::probe(&options)?.max_batch);
     options.max_batch = Some(batch);
     options.key_slots = Some(1);
-    let mut server = engine::load(&database, &options)?;
+    let mut server = engine::load(database, &options)?;
     let mut client = Client::new(&Layout::from_bytes(&server.layout().to_bytes())?)?;
     server.add_keys(client.keys())?;
 
-    let mut records = Vec::new();
-    for indices in indices.chunks(batch) {
+    let mut found = Vec::new();
+    for sought in sought.chunks(batch) {
         let lookups: Vec<Lookup> =
-            indices.iter().map(|&index| client.lookup(index)).collect::<Result<_, _>>()?;
+            sought.iter().map(|&sought| lookup(&client, sought)).collect::<Result<_, _>>()?;
         let queries: Vec<&[u8]> = lookups.iter().map(Lookup::query).collect();
         for (lookup, reply) in lookups.iter().zip(server.answer(&queries)?.replies) {
-            records.push(client.decode(lookup, &reply?)?);
+            found.push(decode(&mut client, lookup, &reply?)?);
         }
     }
-    Ok((server.layout().clone(), records))
+    found.truncate(asked);
+    Ok((server.layout().clone(), found))
 }

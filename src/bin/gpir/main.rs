@@ -20,7 +20,11 @@ use std::process::ExitCode;
 
 /// Private information retrieval on GPUs: fetch a record without the server learning which
 #[derive(Parser)]
-#[command(name = "gpir", version, after_help = "Exit status: 0 done, 2 any error.")]
+#[command(
+    name = "gpir",
+    version,
+    after_help = "Exit status: 0 done, 1 a key was not found, 2 any error."
+)]
 enum Command {
     /// Show one private lookup, with no files and no GPU
     Demo,
@@ -32,7 +36,7 @@ enum Command {
     Update(update::Args),
     /// Describe a database file or URL, and how a server would run it
     Info(info::Args),
-    /// Fetch records privately from a server, or from a file through the whole protocol
+    /// Fetch records or keys privately from a server, or from a file through the whole protocol
     Get(get::Args),
     /// Answer queries over HTTP, in batches that all clients share
     Serve(Box<serve::Args>),
@@ -48,22 +52,23 @@ fn main() -> ExitCode {
         // SAFETY: no other thread has started.
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
-    let outcome = match Command::parse() {
+    run(Command::parse()).unwrap_or_else(|error| {
+        output::note(format_args!("error: {error:#}"));
+        ExitCode::from(2)
+    })
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let outcome = match command {
         Command::Demo => demo::run(),
         Command::Devices(args) => devices::run(&args),
         Command::Build(args) => build::run(&args),
         Command::Update(args) => update::run(&args),
         Command::Info(args) => info::run(&args),
-        Command::Get(args) => get::run(&args),
+        Command::Get(args) => return get::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Tune(args) => tune::run(&args),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            output::note(format_args!("error: {error:#}"));
-            ExitCode::from(2)
-        }
-    }
+    outcome.map(|()| ExitCode::SUCCESS)
 }

@@ -5,6 +5,8 @@
 
 mod estimate;
 #[cfg(test)]
+mod oui;
+#[cfg(test)]
 mod tests;
 
 use super::Entries;

@@ -18,7 +18,7 @@ fn database<K: std::fmt::Display>(keys: impl IntoIterator<Item = (K, usize)>) ->
 }
 
 /// Each cell's payload is written without a limit, so one that overflows shows.
-fn buckets(database: &Database, preset: Preset) -> Vec<Vec<Vec<u8>>> {
+pub fn buckets(database: &Database, preset: Preset) -> Vec<Vec<Vec<u8>>> {
     let arrangement = database.arrangement(Some(preset)).unwrap();
     let table = |(table, shape): (&super::Table, &crate::protocol::shape::Shape)| {
         let cell = |cell| {
@@ -120,7 +120,9 @@ fn keys_chosen_to_crowd_a_bucket_change_neither_size_nor_reply() {
 
 #[test]
 fn the_smallest_and_the_longest_databases_take_one_cell() {
-    for (bytes, planes) in [(0, 1), (14_822, 1), (14_823, 2), (keyword::MAX_VALUE_BYTES, 135)] {
+    for (bytes, planes) in [(0, 1), (14_822, 1), (14_823, 2)] {
         assert_eq!(check(&database([("key", bytes)])).0.tables(), [[1, 1, planes]]);
     }
+    let longest = database([("key", MIB), ("key", keyword::MAX_VALUE_BYTES - MIB - 1)]);
+    assert_eq!(check(&longest).0.tables(), [[1, 1, 135]]);
 }

@@ -24,7 +24,8 @@ use std::io::Read;
 use std::path::Path;
 use text::{Text, refusal};
 
-const MAX_KEY_BYTES: usize = 1 << 16;
+/// The longest key that a database holds: 64 KiB.
+pub const MAX_KEY_BYTES: usize = 1 << 16;
 
 /// Passes the input's keyed data to `sink`. Large inputs are sorted in `folder`, if there is one.
 pub fn copy(

@@ -33,6 +33,8 @@ fn json_describes_the_database() {
         "version": blake3::Hash::from(layout.version()).to_string(),
         "preset": "paper",
         "shape": {"rows": rows, "columns": columns, "planes": planes},
+        "tables": [{"rows": rows, "columns": columns, "planes": planes}],
+        "capacity_bytes": layout.capacity_bytes(),
         "fill": null,
         "key_bytes": layout.key_bytes(),
         "query_bytes": layout.query_bytes(),

@@ -5,6 +5,7 @@ mod bench;
 mod build;
 mod get;
 mod info;
+mod keys;
 mod tune;
 mod update;
 

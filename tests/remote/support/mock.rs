@@ -1,7 +1,7 @@
 //! A server whose every byte a test chooses.
 
 use super::database;
-use gpir::{BackendKind, Error, Layout, Options, Preset, Profile, Server};
+use gpir::{BackendKind, Database, Error, Layout, Options, Preset, Profile, Server};
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -111,12 +111,16 @@ impl Honest {
     }
 
     pub fn with_preset(tag: &str, count: usize, preset: Preset) -> Self {
+        Self::of(&database(tag, count), preset)
+    }
+
+    pub fn of(database: &Database, preset: Preset) -> Self {
         let mut options = Options::default();
         options.backend = Some(BackendKind::Cpu);
         options.profile = Profile::built_in("a100");
         options.preset = Some(preset);
         options.max_batch = Some(8);
-        Self(Server::load(&database(tag, count), &options).unwrap())
+        Self(Server::load(database, &options).unwrap())
     }
 
     pub fn answer(&mut self, seen: &Seen) -> Vec<u8> {

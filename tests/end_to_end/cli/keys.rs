@@ -1,0 +1,91 @@
+//! `gpir get`, `info` and `bench` on keyed databases.
+
+use super::{Shell, text};
+use serde_json::json;
+
+fn shell() -> Shell {
+    let shell = Shell::new();
+    shell.write("input", "id,note\n007,\"two\nlines\"\nempty,\nCafé,1\n007,again\n-5,minus\n");
+    shell.ok("build input -o db --key id --value note --ignore-case");
+    shell
+}
+
+impl Shell {
+    /// The exit status, the results, and the keys that were reported missing.
+    fn get(&self, args: &str) -> (i32, String, Vec<String>) {
+        let output = self.command(&format!("get {args} --backend cpu")).output().unwrap();
+        let missing =
+            text(&output.stderr).lines().filter_map(|line| line.strip_prefix("not found: "));
+        (
+            output.status.code().unwrap(),
+            text(&output.stdout).into(),
+            missing.map(String::from).collect(),
+        )
+    }
+}
+
+#[test]
+fn rows_are_json_in_the_order_asked_and_a_miss_is_status_1() {
+    let shell = shell();
+    let rows = "{\"note\":\"1\"}\n{\"note\":\"two\\nlines\"}\n{\"note\":\"again\"}\n{\"note\":\"minus\"}\n";
+    assert_eq!(shell.get("db --key CAFE\u{301} 007 --key -5"), (0, rows.into(), vec![]));
+
+    shell.write("keys", "\u{feff}7\r\n\r\n empty \r\n");
+    let expected = (1, "{\"note\":\"\"}\n".into(), vec!["\"7\"".into()]);
+    assert_eq!(shell.get("db --keys-from keys --pad-to 3"), expected);
+}
+
+#[test]
+fn a_set_of_one_key_prints_its_member() {
+    let shell = Shell::new();
+    shell.write("input", "only\n");
+    shell.ok("build input -o db --set");
+    assert_eq!(shell.get("db --key only Only"), (1, "only\n".into(), vec!["\"Only\"".into()]));
+}
+
+#[test]
+fn what_cannot_be_looked_up_is_status_2() {
+    let shell = shell();
+    shell.ok("build input -o lines --lines");
+    shell.write("blank", "\n");
+    shell.write("latin", b"a\nCaf\xe9\n");
+    let long = format!("db --key {}", "k".repeat(gpir::MAX_KEY_BYTES + 1));
+    let cases = [
+        ("db --index 0", "\"db\" has keys: use --key"),
+        ("lines --key a", "\"lines\" has no keys: use --index"),
+        ("db --key a --index 0", "cannot be used with"),
+        ("db --key a --keys-from blank", "cannot be used with"),
+        ("db --key a --pad-to 0", "1..=10000"),
+        ("db --keys-from absent", "cannot open \"absent\""),
+        ("db --keys-from blank", "\"blank\" holds no keys"),
+        ("db --keys-from latin", "line 2"),
+        (&long, "longer than the limit"),
+    ];
+    for (args, message) in cases {
+        shell.refuses(&format!("get {args} --backend cpu"), message);
+    }
+    assert_eq!(shell.get("db --keys-from latin --encoding latin1").1, "{\"note\":\"1\"}\n");
+}
+
+#[test]
+fn info_gives_the_fill_and_the_chance_of_a_false_positive() {
+    let shell = shell();
+    let info = shell.json("info db --json --preset compact");
+    let exact = json!({
+        "format": "keyed", "records": 4, "rows": 5, "columns": ["note"], "ignore_case": true,
+        "tables": [{ "rows": 1, "columns": 1, "planes": 1 }], "capacity_bytes": 14_840,
+        "false_positive_log2": -126.0,
+    });
+    for (name, value) in exact.as_object().unwrap() {
+        assert_eq!(&info[name], value, "{name}");
+    }
+    // Four hashes and lengths, 20 bytes of text, and one byte between two rows.
+    assert_eq!((info["fill"].as_f64().unwrap() * 14_840.0).round(), 4.0 * 17.0 + 21.0);
+    assert!(text(&shell.ok("info db").stdout).contains("false positives 2^-126 for each lookup"));
+}
+
+#[test]
+fn bench_checks_hits_and_misses() {
+    let report = shell().json("bench --backend cpu --db db --batch 2 --batches 1 --json");
+    assert_eq!(["verified", "wrong", "misses"].map(|name| report[name].clone()), [6, 0, 3]);
+}
