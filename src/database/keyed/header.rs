@@ -71,18 +71,18 @@ impl Sample {
     }
 }
 
-/// The first row that holds the key's name, and does not just go on from a row like itself.
+/// The first row that holds the key's name, unless the rows above it look like a table: one as
+/// full lies right above it, or several lie anywhere above.
 fn by_name<'a>(samples: &'a [Sample], name: &str) -> Option<(&'a Sample, usize)> {
     let filled = |row: &Record| row.fields().filter(|field| !field.trim().is_empty()).count();
     let is_header = |&(sample, at): &(&Sample, usize)| {
         let row = &sample.rows[at];
-        let continues = |above: &Record| {
-            above.line + 1 == row.line
-                && filled(above) >= filled(row)
-                && !above.field(0).starts_with('#')
-        };
+        let is_as_full =
+            |above: &&Record| filled(above) >= filled(row) && !above.field(0).starts_with('#');
+        let mut as_full = sample.rows[..at].iter().filter(is_as_full);
         row.fields().any(|field| alike(field, name))
-            && !sample.rows[..at].last().is_some_and(continues)
+            && as_full.clone().filter(|above| filled(above) > 1).count() < 2
+            && as_full.all(|above| above.line + 1 < row.line)
     };
     let rows = samples.iter().flat_map(|sample| (0..sample.rows.len()).map(move |at| (sample, at)));
     // A row with nothing but the name is a title, if a wider row has the name too.

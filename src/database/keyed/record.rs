@@ -131,6 +131,11 @@ fn read_quoted(
             };
             return Err(refusal(line, format!("{cause}; {ADVICE}")));
         }
+        if spelling.starts_with(b" ") && matches!(spelling.trim_ascii(), [b'"', .., b'"']) {
+            let cause = "a space comes before an opening quote; remove it, or if quotes are plain \
+                         text in this file, build with --no-quotes";
+            return Err(refusal(line, cause));
+        }
         record.fields.push(start..written);
         (line, raw_start, start) = (text.lines(), read, written);
         if record_end {

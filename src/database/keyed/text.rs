@@ -91,8 +91,8 @@ impl<'a> Text<'a> {
             }
         };
         let text = &self.buffer[self.at..][..length + ending];
-        // UTF-16 without a mark can be valid UTF-8, but has a zero byte beside its first line's end.
-        if line == 1 && text.contains('\0') || line == 2 && text.starts_with('\0') {
+        // UTF-16 without a mark can be valid UTF-8, but starts with zeros between its characters.
+        if line == 1 && text.matches('\0').count() > 1 || line == 2 && text.starts_with('\0') {
             return Err(self.invalid(line));
         }
         (self.at, self.lines) = (self.at + text.len(), line);

@@ -86,6 +86,7 @@ fn a_title_is_skipped_with_a_note() {
 #[test]
 fn a_row_is_not_taken_for_the_header_in_silence() {
     assert_refused(keyed("id,tree\n1,ash\n2,elm\n", &Keying::by("ash")), "no column \"ash\"");
+    assert_refused(keyed("id,tree\n1,ash\n\n2,elm\n", &Keying::by("elm")), "no column \"elm\"");
     assert_refused(keyed("tree\nash\nelm\n", &Keying::by("ash")), "no column \"ash\"");
     assert!(built(&b"a,1\nb,2\n"[..], &Keying::by("1")).1[0].contains("--no-header"));
 }
