@@ -1,7 +1,7 @@
 //! Database files: their bytes, their damage, and how they are replaced.
 
 use crate::support::{assert_refused, cpu, fetch, fixture, noise, patched};
-use gpir::{Database, Format};
+use gpir::{Database, Format, Keying, Row};
 use std::fs;
 use std::io::{self, Read};
 use tempfile::tempdir;
@@ -28,6 +28,19 @@ fn version_1_files_keep_opening() {
         assert_eq!(database.format(), &format);
         assert_eq!(fetch(&database, &cpu(), &Vec::from_iter(0..records.len())), records);
     }
+}
+
+#[test]
+fn the_keyed_file_keeps_opening_and_its_input_still_gives_it() {
+    let database = Database::open(fixture("keyed-v1.gpir")).unwrap();
+    let rows = Vec::from_iter(database.rows("ASH").unwrap().iter().map(Row::to_json));
+    assert_eq!(rows, [r#"{"tree":"ash","height":"35"}"#, r#"{"tree":"ash","height":"007"}"#]);
+
+    let (mut keying, folder) = (Keying::by("tree"), tempdir().unwrap());
+    keying.ignore_case = true;
+    let (input, path) = ("tree,height\nash,35\nelm,\nash,007\n", folder.path().join("db"));
+    Database::build(input.as_bytes(), Format::Keyed(keying), &path).unwrap();
+    assert_eq!(fs::read(path).unwrap(), fs::read(fixture("keyed-v1.gpir")).unwrap());
 }
 
 #[test]
@@ -83,11 +96,17 @@ fn every_altered_byte_is_reported() {
 
 #[test]
 fn a_false_header_with_a_true_checksum_is_refused() {
-    let cases: [(&str, usize, u8, &str); 5] = [
+    let cases: [(&str, usize, u8, &str); 10] = [
         ("records-v1.gpir", 10, 9, "records of kind 9"),
         ("records-v1.gpir", 12, 0, "does not describe its records"),
         ("records-v1.gpir", 16, 4, "does not describe its records"),
         ("records-v1.gpir", 10, 2, "does not describe its records"),
+        // The description's size, the number of keys, their order, and a value's length.
+        ("keyed-v1.gpir", 12, 0, "does not describe its records"),
+        ("keyed-v1.gpir", 13, 9, "does not describe its records"),
+        ("keyed-v1.gpir", 16, 3, "does not describe its records"),
+        ("keyed-v1.gpir", 64, 0xFF, "does not describe its records"),
+        ("keyed-v1.gpir", 80, 0x7F, "does not describe its records"),
         ("lines-v1.gpir", 16, 5, "does not describe its records"),
     ];
     for (name, at, byte, message) in cases {

@@ -4,6 +4,7 @@
 
 mod bench;
 mod cli;
+mod how_to;
 mod key_files;
 mod keys;
 mod mutations;
