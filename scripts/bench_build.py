@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 FLAGS = ["--delimiter", ":", "--no-header", "--key", "1", "--value", "2"]
@@ -16,14 +17,21 @@ CHUNK_LINES = 50_000
 CHANGED_KEYS = 1000
 
 
-def write_list(path: Path, lines: int, counts_from: int = 0) -> None:
-    """Random SHA-1 hashes, the same on every run, with counts that are mostly small."""
+def made_up(lines: int, counts_from: int = 0) -> Iterator[bytes]:
+    """Distinct hashes of 40 digits, the same on every run, with counts that are mostly small."""
     source = random.Random(0)
-    counts = [f":{counts_from + int(source.paretovariate(0.7))}\r\n" for _ in range(CHUNK_LINES)]
-    with path.open("w", encoding="ascii", newline="") as file:
-        for start in range(0, lines, CHUNK_LINES):
-            hashes = source.randbytes(20 * CHUNK_LINES).hex(" ", 20).upper().split()
-            file.write("".join(map(str.__add__, hashes[: lines - start], counts)))
+    pairs = [(source.getrandbits(128), int(source.paretovariate(0.7))) for _ in range(CHUNK_LINES)]
+    chunk = [b"########%032X:%d\r\n" % (tail, counts_from + count) for tail, count in pairs]
+    whole = b"".join(chunk)
+    # gpir hashes every key, so chunks that differ only in their first digits are as good as any.
+    for number, left in enumerate(range(lines, 0, -CHUNK_LINES)):
+        text = whole if left >= CHUNK_LINES else b"".join(chunk[:left])
+        yield text.replace(b"########", b"%08X" % number)
+
+
+def write_list(path: Path, lines: int, counts_from: int = 0) -> None:
+    with path.open("wb") as file:
+        file.writelines(made_up(lines, counts_from))
         # Otherwise the list would still be going to disk while the clock runs.
         file.flush()
         os.fsync(file.fileno())
@@ -59,8 +67,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="GPIR_BIN names the binary.")
     parser.add_argument("lines", type=int, nargs="*", default=[10**7, 10**8], help="list sizes")
     parser.add_argument("--folder", type=Path, default=".", help="needs 100 bytes for each line")
-    parser.add_argument("--keep", type=Path, metavar="DB", help="keep the last database here")
+    parser.add_argument("--print", type=int, metavar="LINES", help="only print such a list")
     args = parser.parse_args()
+    if args.print is not None:
+        sys.stdout.buffer.writelines(made_up(args.print))
+        return
     gpir = shutil.which(os.environ.get("GPIR_BIN", "gpir"))
     if gpir is None:
         parser.error("cannot find gpir; set GPIR_BIN to the binary, such as target/release/gpir")
@@ -71,8 +82,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
         for lines in args.lines:
             run(gpir, lines, Path(folder))
-        if args.keep:
-            shutil.move(Path(folder, "hashes.gpir"), args.keep)
 
 
 if __name__ == "__main__":

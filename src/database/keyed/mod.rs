@@ -71,7 +71,6 @@ fn check_key(line: u64, key: &str) -> Result<()> {
 
 /// Gathers an input's rows.
 struct Rows {
-    ignore_case: bool,
     /// The database's columns. A new one has none at first.
     columns: Vec<String>,
     sorter: Sorter,
@@ -82,8 +81,8 @@ struct Rows {
 
 impl Rows {
     fn new(keying: &Keying, columns: Vec<String>, folder: Option<&Path>) -> Self {
-        let (ignore_case, sorter) = (keying.ignore_case, Sorter::new(keying.key.is_none(), folder));
-        Self { ignore_case, columns, sorter, count: 0, notes: Vec::new(), row: Vec::new() }
+        let sorter = Sorter::new(keying.key.is_none(), keying.ignore_case, folder);
+        Self { columns, sorter, count: 0, notes: Vec::new(), row: Vec::new() }
     }
 
     /// Settles the syntax in `keying`, if that leaves it open.
@@ -139,7 +138,7 @@ impl Rows {
         self.row.clear();
         keyword::write_row(fields, &mut self.row);
         self.count += 1;
-        self.sorter.push(keyword::hash(key, self.ignore_case), line, &self.row)
+        self.sorter.push(key, line, &self.row)
     }
 }
 

@@ -1,6 +1,8 @@
 //! Grouping rows by key in bounded memory: sorted runs go to a nameless file, and are merged.
+//!
+//! While one run is read from the input, the one before it is hashed and sorted on all cores.
 
-use crate::protocol::keyword::{KeyHash, MAX_VALUE_BYTES, NEXT_ROW};
+use crate::protocol::keyword::{self, KeyHash, MAX_VALUE_BYTES, NEXT_ROW};
 use crate::{Error, Result};
 use rayon::prelude::*;
 use std::cell::RefCell;
@@ -9,9 +11,10 @@ use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::thread::{self, JoinHandle};
 use tempfile::SpooledTempFile;
 
-/// The memory that a run's rows may take while they are sorted. Tests spill early.
+/// The memory that a run's keys and rows may take. Tests spill early.
 const RUN_BYTES: usize = if cfg!(test) { 1 << 12 } else { 128 << 20 };
 /// The merge holds this much of each run, which is a thousandth of the data or less.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -27,45 +30,84 @@ struct Head {
     length: u32,
 }
 
-pub struct Sorter {
-    /// A set keeps one row for each key.
-    set: bool,
-    folder: PathBuf,
+/// Rows in the input's order, whose keys are not hashed yet.
+#[derive(Default)]
+struct Unsorted {
     heads: Vec<Head>,
     rows: Vec<u8>,
+    keys: String,
+    key_spans: Vec<Range<usize>>,
+}
+
+/// The sorted runs.
+struct Runs {
+    /// A set keeps one row for each key.
+    set: bool,
+    ignore_case: bool,
+    folder: PathBuf,
     file: RefCell<SpooledTempFile>,
-    runs: Vec<Range<u64>>,
+    spans: Vec<Range<u64>>,
+}
+
+pub struct Sorter {
+    filling: Unsorted,
+    /// `None` while `adding` has them.
+    runs: Option<Runs>,
+    /// It gives the emptied buffers back too.
+    adding: Option<JoinHandle<Result<(Runs, Unsorted)>>>,
 }
 
 impl Sorter {
     /// Without a folder, everything stays in memory.
-    pub fn new(set: bool, folder: Option<&Path>) -> Self {
+    pub fn new(set: bool, ignore_case: bool, folder: Option<&Path>) -> Self {
         let in_memory = if folder.is_some() { RUN_BYTES } else { usize::MAX };
         let folder = folder.unwrap_or(Path::new("")).to_owned();
         let file = RefCell::new(tempfile::spooled_tempfile_in(in_memory, &folder));
-        Self { set, folder, heads: Vec::new(), rows: Vec::new(), file, runs: Vec::new() }
+        let runs = Some(Runs { set, ignore_case, folder, file, spans: Vec::new() });
+        Self { filling: Unsorted::default(), runs, adding: None }
     }
 
-    /// Lines must rise from one call to the next.
-    pub fn push(&mut self, hash: KeyHash, line: u64, row: &[u8]) -> Result<()> {
+    /// Lines must rise from one call to the next. An error ends the sorter's use.
+    pub fn push(&mut self, key: &str, line: u64, row: &[u8]) -> Result<()> {
+        let Unsorted { heads, rows, keys, key_spans } = &mut self.filling;
         // A run ends within one row of RUN_BYTES, far below 2^32.
-        self.heads.push(Head {
-            hash,
-            line,
-            start: self.rows.len() as u32,
-            length: row.len() as u32,
-        });
-        self.rows.extend_from_slice(row);
-        if self.rows.len() + size_of_val(&self.heads[..]) >= RUN_BYTES {
-            self.end_run()?;
+        heads.push(Head { hash: 0, line, start: rows.len() as u32, length: row.len() as u32 });
+        rows.extend_from_slice(row);
+        key_spans.push(keys.len()..keys.len() + key.len());
+        keys.push_str(key);
+        let lists = size_of_val(&heads[..]) + size_of_val(&key_spans[..]);
+        if rows.len() + keys.len() + lists >= RUN_BYTES {
+            let (mut runs, spare) = self.wait()?;
+            let mut full = std::mem::replace(&mut self.filling, spare);
+            self.adding = Some(thread::spawn(move || runs.add(&mut full).map(|()| (runs, full))));
         }
         Ok(())
     }
 
-    fn end_run(&mut self) -> Result<()> {
-        self.heads.par_sort_unstable();
+    fn wait(&mut self) -> Result<(Runs, Unsorted)> {
+        match self.adding.take() {
+            Some(adding) => adding.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            None => Ok((self.runs.take().expect("no run has failed"), Unsorted::default())),
+        }
+    }
+
+    /// Gives each key's hash, first line and value, in order of hash.
+    pub fn finish(mut self, entry: impl FnMut(KeyHash, u64, &[u8]) -> Result<()>) -> Result<()> {
+        let (mut runs, _) = self.wait()?;
+        runs.add(&mut self.filling)?;
+        runs.merge(entry)
+    }
+}
+
+impl Runs {
+    /// Moves the rows into a new run.
+    fn add(&mut self, Unsorted { heads, rows, keys, key_spans }: &mut Unsorted) -> Result<()> {
+        let ignore_case = self.ignore_case;
+        let hashes = key_spans.par_drain(..).map(|span| keyword::hash(&keys[span], ignore_case));
+        heads.par_iter_mut().zip(hashes).for_each(|(head, hash)| head.hash = hash);
+        heads.par_sort_unstable();
         // The merge finds every key that is too long, but only once all the input has been read.
-        for key in self.heads.chunk_by(|a, b| a.hash == b.hash).filter(|_| !self.set) {
+        for key in heads.chunk_by(|a, b| a.hash == b.hash).filter(|_| !self.set) {
             let mut bytes = 0;
             for head in key {
                 check_length(bytes + head.length as usize, key[0].line, head.line)?;
@@ -75,26 +117,22 @@ impl Sorter {
         let mut file = BufWriter::with_capacity(1 << 20, self.file.get_mut());
         let mut write = || {
             let start = file.stream_position()?;
-            for head in self.heads.drain(..) {
+            for head in heads.drain(..) {
                 file.write_all(bytemuck::bytes_of(&head))?;
-                file.write_all(&self.rows[head.start as usize..][..head.length as usize])?;
+                file.write_all(&rows[head.start as usize..][..head.length as usize])?;
             }
             Ok(start..file.stream_position()?)
         };
-        self.runs.push(write().map_err(Error::file("write a temporary file in", &self.folder))?);
-        self.rows.clear();
+        self.spans.push(write().map_err(Error::file("write a temporary file in", &self.folder))?);
+        rows.clear();
+        keys.clear();
         Ok(())
     }
 
-    /// Gives each key's hash, first line and value, in order of hash.
-    pub fn finish(
-        mut self,
-        mut entry: impl FnMut(KeyHash, u64, &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        self.end_run()?;
+    fn merge(self, mut entry: impl FnMut(KeyHash, u64, &[u8]) -> Result<()>) -> Result<()> {
         let failed = Error::file("read a temporary file in", &self.folder);
         let open = |rest| BufReader::with_capacity(BUFFER_BYTES, Run { file: &self.file, rest });
-        let mut runs: Vec<_> = self.runs.iter().cloned().map(open).collect();
+        let mut runs: Vec<_> = self.spans.iter().cloned().map(open).collect();
         let mut next = BinaryHeap::new();
         for (at, run) in runs.iter_mut().enumerate() {
             next.extend(read_head(run).map_err(&failed)?.map(|head| Reverse((head, at))));
