@@ -112,6 +112,8 @@ fn keys(args: &Args) -> Result<Vec<String>> {
     let Some(path) = &args.keys_from else {
         let within = args.key.iter().all(|key| key.trim().len() <= MAX_KEY_BYTES);
         ensure!(within, "a key is longer than the limit of {MAX_KEY_BYTES} bytes");
+        // Such as an unset shell variable, for which "not found" would be a false comfort.
+        ensure!(args.key.iter().all(|key| !key.trim().is_empty()), "a key is empty");
         return Ok(args.key.clone());
     };
     let input = Input::open(path)?;

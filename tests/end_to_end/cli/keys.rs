@@ -55,6 +55,7 @@ fn what_cannot_be_looked_up_is_status_2() {
         ("lines --key a", "\"lines\" has no keys: use --index"),
         ("db --key a --index 0", "cannot be used with"),
         ("db --key a --keys-from blank", "cannot be used with"),
+        ("db --key a --key=", "a key is empty"),
         ("db --key a --pad-to 0", "1..=10000"),
         ("db --keys-from absent", "cannot open \"absent\""),
         ("db --keys-from blank", "\"blank\" holds no keys"),
