@@ -195,3 +195,26 @@ fn buckets_for_all(count: f64, fit: f64) -> f64 {
     }
     high
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Sizes add up, so those of a huge list can be had without making it.
+    #[test]
+    fn counts_of_any_number_take_one_table_of_one_plane() {
+        // A hash, a length, and a count that gains a digit in one case of five.
+        let entry = |at: usize| 18 + (1..6).filter(|&n| at.is_multiple_of(5usize.pow(n))).count();
+        let mut sizes: Sizes = (0..12_208).map(entry).collect();
+        // The thirteenth doubling gives 100 million.
+        for _ in 0..16 {
+            sizes = sizes.clone().join(sizes);
+            for (payload, least_fill) in [(14_840, 0.8), (2040, 0.55)] {
+                let draft = Costs::new(&sizes, payload, 1000).unwrap().next_table(&sizes);
+                assert_eq!((draft.planes, draft.overflow, draft.longest), (1, 0.0, 23));
+                let fill = draft.bytes as f64 / (draft.buckets * payload) as f64;
+                assert!(fill > least_fill, "{draft:?} fills {fill}");
+            }
+        }
+    }
+}
