@@ -47,6 +47,8 @@ mod remote;
 mod server;
 #[cfg(feature = "service")]
 mod service;
+#[cfg(any(feature = "server", feature = "http"))]
+mod whole_file;
 
 pub use error::{Error, Result};
 pub use protocol::client::{Client, Lookup};

@@ -1,8 +1,8 @@
 //! One server's keys on disk: a file for each preset, which only its owner can read.
 
-use crate::{Error, Preset, Result, Session};
-use std::fs::{self, DirBuilder, File, Metadata};
-use std::io::{self, ErrorKind, Read, Write};
+use crate::{Error, Preset, Result, Session, whole_file};
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use zeroize::Zeroizing;
 
@@ -27,11 +27,7 @@ impl KeyFiles {
 
     /// Makes the folder if need be, and gives the session the keys that are in it.
     pub fn restore(&self, session: &mut Session) -> Result<()> {
-        let mut builder = DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        let folder =
-            builder.recursive(true).create(&self.folder).and_then(|()| self.folder.metadata());
+        let folder = whole_file::private_folder(&self.folder).and_then(|()| self.folder.metadata());
         let folder = folder.map_err(Error::file("keep keys in", &self.folder))?;
         expect_private(&self.folder, &folder, "run `chmod 700` on it")?;
 
@@ -58,14 +54,7 @@ impl KeyFiles {
     /// the later one's stay.
     pub fn save(&self, preset: Preset, saved: &[u8]) -> Result<()> {
         let path = self.path(preset);
-        let write = || {
-            // A temporary file has mode 0600 from the start.
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(saved)?;
-            file.as_file().sync_all()?;
-            file.persist(&path).map(drop).map_err(io::Error::from)
-        };
-        write().map_err(Error::file("write", &path))
+        whole_file::write(&path, saved).map_err(Error::file("write", &path))
     }
 
     pub fn delete(&self, preset: Preset) -> Result<()> {

@@ -2,8 +2,7 @@
 
 use crate::backend::BackendKind;
 use crate::protocol::profile::Profile;
-use crate::{Error, Result};
-use std::io::Write;
+use crate::{Error, Result, whole_file};
 use std::path::{Path, PathBuf};
 
 /// One file for each backend and model of device, in the user's configuration folder.
@@ -19,14 +18,8 @@ pub fn load(backend: BackendKind, device: &str) -> Result<Option<Profile>> {
 pub fn save(backend: BackendKind, device: &str, profile: &Profile) -> Result<PathBuf> {
     let homeless = || Error::Usage("there is no configuration folder; set XDG_CONFIG_HOME".into());
     let path = path(backend, device).ok_or_else(homeless)?;
-    let write = || {
-        let folder = path.parent().expect("the path has a folder");
-        std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(file, "{}", serde_json::to_string_pretty(profile)?)?;
-        file.persist(&path).map_err(std::io::Error::from)
-    };
-    write().map_err(Error::file("write", &path))?;
+    let json = serde_json::to_string_pretty(profile).expect("a profile is plain data") + "\n";
+    whole_file::write(&path, json.as_bytes()).map_err(Error::file("write", &path))?;
     Ok(path)
 }
 

@@ -11,7 +11,6 @@ use cudarc::driver::{CudaContext, CudaFunction};
 use cudarc::nvrtc::Ptx;
 use rayon::prelude::*;
 use std::collections::HashMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs};
@@ -229,11 +228,7 @@ impl Compiler {
 }
 
 fn write_entry(path: &Path, cubin: &[u8]) -> std::io::Result<()> {
-    let folder = path.parent().expect("the cache is a folder");
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&[cubin, blake3::hash(cubin).as_bytes()].concat())?;
-    Ok(file.persist(path).map(drop)?)
+    crate::whole_file::write(path, &[cubin, blake3::hash(cubin).as_bytes()].concat())
 }
 
 /// One variant's kernels, by name.

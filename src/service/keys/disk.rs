@@ -4,7 +4,7 @@ use super::longest_message;
 use crate::protocol::wire::Id;
 use crate::service::lock;
 use crate::service::metrics::{CacheMetrics, Metrics};
-use crate::{Error, Result};
+use crate::{Error, Result, whole_file};
 use lru::LruCache;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -27,11 +27,8 @@ pub struct Disk {
 
 impl Disk {
     pub fn open(folder: &Path, capacity: usize, metrics: &Metrics) -> Result<Self> {
-        let mut builder = fs::DirBuilder::new();
         // The names are key ids, which tell who the clients are.
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(folder).map_err(Error::file("create", folder))?;
+        whole_file::private_folder(folder).map_err(Error::file("create", folder))?;
         let disk = Self {
             folder: folder.to_owned(),
             capacity,
