@@ -1,8 +1,10 @@
 //! The reference backend: each step in its plainest form.
 
+use super::grid::{self, Member, Shard, Staged};
 use crate::Result;
 use crate::math::{LIMBS, N, Ntt, Poly, RESIDUE_BITS, bits};
-use crate::protocol::backend::{Backend, Device, Output, Phases, Plaintexts, Step, input};
+use crate::protocol::backend::{Array, Backend, Device, Output, Phases, Plaintexts, Step, input};
+use crate::protocol::grid::Block;
 use crate::protocol::plan::{Plan, RowSelKernel};
 use crate::protocol::profile::Profile;
 use crate::protocol::shape::{Level, Round, Shape};
@@ -12,8 +14,10 @@ use crate::rlwe::mask::{self, Purpose};
 use crate::rlwe::{PLAIN_BITS, PLAINTEXT_BYTES, SQUARE_KEY, substitution_power};
 use rayon::prelude::*;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
+#[derive(Clone)]
 pub struct CpuDevice;
 
 impl Device for CpuDevice {
@@ -38,19 +42,30 @@ impl Device for CpuDevice {
     }
 
     fn start(self: Box<Self>, plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>> {
-        let load_lane = |lane| {
-            let mut bytes = vec![0; plan.shape.rows * PLAINTEXT_BYTES];
-            plaintexts(lane..lane + 1, &mut bytes);
-            bytes.par_chunks_exact(PLAINTEXT_BYTES).map(load_plaintext).collect()
-        };
-        Ok(Box::new(Cpu {
-            shape: plan.shape,
-            table: (0..plan.shape.lanes()).into_par_iter().map(load_lane).collect(),
-            keys: vec![Vec::new(); plan.key_slots],
-            programs: vec![Vec::new(); plan.max_batch + 1],
-            queries: (0..plan.max_batch).map(|_| Query::default()).collect(),
-            done: VecDeque::new(),
-        }))
+        Ok(Box::new(Cpu::load(plan, plaintexts)))
+    }
+}
+
+impl Member for CpuDevice {
+    fn is_hardware(&self) -> bool {
+        false
+    }
+
+    fn ntt_seconds(&self) -> f64 {
+        grid::HOST_NTT_SECONDS
+    }
+
+    fn link(_: &[Self]) -> Result<f64> {
+        let mut words = vec![1u32; grid::PROBE_BYTES / 4];
+        grid::bytes_a_second(|| {
+            words = std::hint::black_box(words.clone());
+            Ok(())
+        })
+    }
+
+    fn start_grid(_: &[Self], plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>> {
+        let shards = grid::load_shards(plan, plaintexts, |plan, block| Ok(Cpu::load(plan, block)))?;
+        Ok(Box::new(Staged::new(plan, shards)))
     }
 }
 
@@ -62,11 +77,13 @@ fn load_plaintext(bytes: &[u8]) -> Poly<Ntt> {
 
 struct Cpu {
     shape: Shape,
+    block: Block,
     /// By lane, then by row.
     table: Vec<Vec<Poly<Ntt>>>,
     keys: Vec<Vec<Ciphertext>>,
     /// By batch size.
     programs: Vec<Vec<Step>>,
+    input: Vec<u32>,
     queries: Vec<Query>,
     done: VecDeque<Output>,
 }
@@ -119,10 +136,10 @@ impl Query {
         self.selectors = rounds.flat_map_iter(complete).collect();
     }
 
-    fn row_select(&mut self, table: &[Vec<Poly<Ntt>>]) {
+    fn row_select(&mut self, block: &Block, table: &[Vec<Poly<Ntt>>]) {
         let select = |lane: &Vec<Poly<Ntt>>| {
             let mut sum = Ciphertext::zero();
-            self.slots
+            self.slots[block.rows.clone()]
                 .iter()
                 .zip(lane)
                 .for_each(|(slot, plaintext)| sum.add_product(slot, plaintext));
@@ -154,6 +171,84 @@ impl Query {
     }
 }
 
+impl Cpu {
+    fn load(plan: &Plan, plaintexts: Plaintexts) -> Self {
+        let block = plan.block();
+        let load_lane = |lane| {
+            let mut bytes = vec![0; block.table.rows * PLAINTEXT_BYTES];
+            plaintexts(lane..lane + 1, &mut bytes);
+            bytes.par_chunks_exact(PLAINTEXT_BYTES).map(load_plaintext).collect()
+        };
+        Self {
+            shape: plan.shape,
+            table: (0..block.table.lanes()).into_par_iter().map(load_lane).collect(),
+            block,
+            keys: vec![Vec::new(); plan.key_slots],
+            programs: vec![Vec::new(); plan.max_batch + 1],
+            input: Vec::new(),
+            queries: (0..plan.max_batch).map(|_| Query::default()).collect(),
+            done: VecDeque::new(),
+        }
+    }
+
+    fn step(&mut self, step: Step, queries: Range<usize>) {
+        let (shape, block) = (&self.shape, &self.block);
+        let inputs = self.input.par_chunks_exact(input::stride(shape)).skip(queries.start);
+        self.queries[queries].par_iter_mut().zip(inputs).for_each(|(query, words)| {
+            let keys = &self.keys[words[input::KEY_SLOT] as usize];
+            match step {
+                Step::UnpackQuery => query.unpack_query(shape, words),
+                Step::ExpandLevel(level, _) => query.expand_level(shape, level, keys),
+                Step::CompleteSelectors(_) => query.complete_selectors(shape, keys),
+                Step::RowSelect => query.row_select(block, &self.table),
+                Step::FoldRound(round, _) => query.fold_round(&block.table, round),
+                Step::Finish => query.finish(&block.table),
+            }
+        });
+    }
+
+    /// The ciphertexts of a transfer's items. The array grows to hold them.
+    fn items(&mut self, array: Array, query: usize, items: Range<usize>) -> Vec<&mut Ciphertext> {
+        let (query, rows) = (&mut self.queries[query], 2 * self.shape.preset.fold_gadget().digits);
+        let (all, period, items) = match array {
+            Array::Slots => (&mut query.slots, usize::MAX, items),
+            Array::Selectors => (&mut query.selectors, usize::MAX, items.start * rows..items.end * rows),
+            Array::Lanes => (&mut query.lanes, self.block.table.columns, items),
+        };
+        all.resize_with(items.end.max(all.len()), Ciphertext::zero);
+        all.chunks_mut(period).flat_map(|run| &mut run[items.clone()]).collect()
+    }
+}
+
+impl Shard for Cpu {
+    fn upload(&mut self, input: &[u32]) -> Result<()> {
+        input.clone_into(&mut self.input);
+        Ok(())
+    }
+
+    fn run(&mut self, steps: &[Step], queries: Range<usize>) -> Result<()> {
+        steps.iter().for_each(|&step| self.step(step, queries.clone()));
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn export(&mut self, array: Array, query: usize, items: Range<usize>) -> Result<Vec<u32>> {
+        let items = self.items(array, query, items);
+        Ok(items.iter().flat_map(|item| [item.a.residues(), item.b.residues()]).collect::<Vec<_>>().concat())
+    }
+
+    fn import(&mut self, array: Array, query: usize, items: Range<usize>, words: &[u32]) -> Result<()> {
+        let halves = self.items(array, query, items).into_iter().flat_map(|item| [&mut item.a, &mut item.b]);
+        for (half, words) in halves.zip(words.chunks_exact(LIMBS * N)) {
+            *half = Poly::from_residues(words.to_vec());
+        }
+        Ok(())
+    }
+}
+
 impl Backend for Cpu {
     fn load_keys(&mut self, slot: usize, keys: &wire::Keys) -> Result<()> {
         let digits = self.shape.preset.expand_gadget().digits;
@@ -172,25 +267,14 @@ impl Backend for Cpu {
     }
 
     fn submit(&mut self, batch: usize, words: &[u32]) -> Result<()> {
-        let (shape, queries) = (&self.shape, &mut self.queries[..batch]);
+        self.upload(words)?;
         let mut times = [Duration::ZERO; 4];
-        for &step in &self.programs[batch] {
+        for step in self.programs[batch].clone() {
             let start = Instant::now();
-            let inputs = words.par_chunks_exact(input::stride(shape));
-            queries.par_iter_mut().zip(inputs).for_each(|(query, words)| {
-                let keys = &self.keys[words[input::KEY_SLOT] as usize];
-                match step {
-                    Step::UnpackQuery => query.unpack_query(shape, words),
-                    Step::ExpandLevel(level, _) => query.expand_level(shape, level, keys),
-                    Step::CompleteSelectors(_) => query.complete_selectors(shape, keys),
-                    Step::RowSelect => query.row_select(&self.table),
-                    Step::FoldRound(round, _) => query.fold_round(shape, round),
-                    Step::Finish => query.finish(shape),
-                }
-            });
+            self.step(step, 0..batch);
             times[step.phase()] += start.elapsed();
         }
-        let bodies = queries.iter().flat_map(|query| &query.reply).copied().collect();
+        let bodies = self.queries[..batch].iter().flat_map(|query| &query.reply).copied().collect();
         self.done.push_back(Output { bodies, phases: Phases::from_array(times) });
         Ok(())
     }
@@ -202,11 +286,10 @@ impl Backend for Cpu {
     #[cfg(test)]
     fn read(
         &mut self,
-        array: crate::protocol::backend::Array,
+        array: Array,
         query: usize,
         index: usize,
     ) -> Ciphertext {
-        use crate::protocol::backend::Array;
         let query = &self.queries[query];
         match array {
             Array::Slots => query.slots[index].clone(),

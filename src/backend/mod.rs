@@ -3,6 +3,7 @@
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+pub mod grid;
 #[cfg(test)]
 mod noise_tests;
 #[cfg(test)]

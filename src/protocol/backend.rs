@@ -6,8 +6,9 @@
 //!
 //! - **slots**: `shape.slots()` nodes of the expansion tree;
 //! - **selectors**: for each round, the rows that meet the digits of `a`, then those for `b`;
-//! - **lanes**: `shape.lanes()` results of RowSel, which the tournament folds in place.
+//! - **lanes**: `plan.table().lanes()` results of RowSel, which the tournament folds in place.
 
+use super::grid::GridReport;
 use super::plan::{Plan, RowSelKernel, TreeKernels};
 use super::profile::Profile;
 use super::shape::{Level, Round, Shape};
@@ -125,6 +126,17 @@ pub trait Device {
     /// `None` where the device does not say.
     fn bytes_free(&self) -> Result<Option<u64>>;
 
+    /// Several devices choose each table's grid here, and may give it another shape with as many
+    /// cells. With `any_batch` they may raise the batch and the key slots too.
+    fn arrange(&self, _plans: &mut [Plan], _any_batch: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// How several devices share the largest table.
+    fn grid(&self, _plans: &[Plan]) -> Result<Option<GridReport>> {
+        Ok(None)
+    }
+
     /// Takes all the memory that the plan needs, and loads the table.
     fn start(self: Box<Self>, plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>>;
 }
@@ -149,6 +161,12 @@ pub trait Backend: Send {
         Ok(None)
     }
 
+    /// With several devices, each one's time for its part of the last batch. They run it again
+    /// one after another, with no exchange.
+    fn shard_times(&mut self) -> Result<Vec<Duration>> {
+        Ok(Vec::new())
+    }
+
     /// One ciphertext, in the reference's form.
     #[cfg(test)]
     fn read(
@@ -159,8 +177,7 @@ pub trait Backend: Send {
     ) -> crate::rlwe::ciphertext::Ciphertext;
 }
 
-#[cfg(test)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Array {
     Slots,
     Selectors,

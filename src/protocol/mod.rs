@@ -7,6 +7,8 @@ pub mod client;
 #[cfg(feature = "server")]
 pub mod driver;
 pub mod exchange;
+#[cfg(feature = "server")]
+pub mod grid;
 pub mod keypair;
 pub mod keyword;
 pub mod layout;

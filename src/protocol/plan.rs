@@ -1,5 +1,6 @@
 //! The choice of kernels: a pure function of a shape, a batch size and a device's profile.
 
+use super::grid::{Block, Grid};
 use super::profile::Profile;
 use super::shape::Shape;
 use crate::math::{LIMBS, N};
@@ -55,6 +56,11 @@ impl fmt::Display for RowSelKernel {
 }
 
 impl RowSelKernel {
+    /// Queries that are transposed together, and so are best expanded by one shard.
+    pub(crate) fn query_tile(self) -> usize {
+        if self == Self::PMajor { 1 } else { 4 }
+    }
+
     /// The best kernel for batches up to this size, given the device's best GEMM. A query or
     /// two are bound by reading the database, and transposing them only adds to that.
     pub(crate) fn for_batch(max_batch: usize, gemm: Self) -> Self {
@@ -72,6 +78,9 @@ pub struct Plan {
     pub kernels: Option<TreeKernels>,
     pub rowsel: RowSelKernel,
     pub profile: Profile,
+    pub grid: Grid,
+    /// Which of the grid's blocks this backend holds.
+    pub shard: usize,
 }
 
 /// The bytes of digits that one level makes, for a whole batch.
@@ -80,6 +89,16 @@ pub fn working_set(nodes: usize, batch: usize, digits: usize) -> u64 {
 }
 
 impl Plan {
+    pub fn block(&self) -> Block {
+        self.grid.block(&self.shape, self.shard)
+    }
+
+    /// The matrix that this backend holds, which sizes its table and its lanes. Queries, slots and
+    /// selectors follow `shape`.
+    pub fn table(&self) -> Shape {
+        self.block().table
+    }
+
     pub fn kernels_for(&self, working_set: u64) -> TreeKernels {
         let small = working_set < self.profile.threshold_bytes;
         self.kernels.unwrap_or(if small { TreeKernels::Op } else { TreeKernels::Stage })
@@ -106,17 +125,17 @@ impl Plan {
             None => LARGEST_WORKING_SET.min(self.profile.threshold_bytes),
         };
         let expand = working_set(self.shape.slots(), self.max_batch, self.expand_digits());
-        let fold = working_set(self.shape.lanes() / 2, self.max_batch, self.fold_digits());
+        let fold = working_set(self.table().lanes() / 2, self.max_batch, self.fold_digits());
         let polys = (expand.max(fold).min(limit) / POLY_BYTES) as usize;
         polys.max(self.expand_digits()).max(self.fold_digits())
     }
 
     /// Bytes of the table, keys, slots, selectors and lanes, with no padding or staging.
     pub fn resident_bytes(&self) -> u64 {
-        let shape = &self.shape;
-        let for_each_query = shape.slots() + 2 * shape.bit_slots() + shape.lanes();
+        let (shape, table) = (&self.shape, self.table());
+        let for_each_query = shape.slots() + 2 * shape.bit_slots() + table.lanes();
         let ciphertexts =
             self.key_slots * shape.preset.key_rows() + self.max_batch * for_each_query;
-        (shape.rows * shape.lanes()) as u64 * POLY_BYTES + ciphertexts as u64 * CIPHERTEXT_BYTES
+        (table.rows * table.lanes()) as u64 * POLY_BYTES + ciphertexts as u64 * CIPHERTEXT_BYTES
     }
 }

@@ -39,9 +39,9 @@ struct Program {
 }
 
 pub struct Engine {
-    gpu: Arc<Gpu>,
-    schedule: Schedule,
-    buffers: Vec<wgpu::Buffer>,
+    pub gpu: Arc<Gpu>,
+    pub schedule: Schedule,
+    pub buffers: Vec<wgpu::Buffer>,
     pipelines: HashMap<Kernel, wgpu::ComputePipeline>,
     /// Arrays do not depend on a batch's size, so all programs share these.
     bind_groups: HashMap<Arrays, wgpu::BindGroup>,
@@ -125,7 +125,7 @@ impl Engine {
     }
 
     pub fn load_table(&mut self, plaintexts: Plaintexts) -> Result<()> {
-        let shape = self.schedule.plan.shape;
+        let shape = self.schedule.plan.table();
         let (mut bytes, mut previous) = (Vec::new(), self.gpu.when_done());
         for lanes in self.schedule.staged_lanes() {
             bytes.resize(lanes.len() * shape.rows * PLAINTEXT_BYTES, 0);
@@ -144,11 +144,18 @@ impl Engine {
 
     /// Queues an upload to the staging buffer, and the launches that unpack it.
     fn run_staged(&mut self, bytes: &[u8], launches: &[Launch]) -> Result<()> {
-        let (staging, records) = (self.schedule.memory.staging, self.schedule.records);
+        self.write(self.schedule.memory.staging, bytes);
+        self.launch(launches)
+    }
+
+    pub fn write(&self, span: Span, bytes: &[u8]) {
+        self.gpu.queue.write_buffer(&self.buffers[span.buffer], span.offset, bytes);
+    }
+
+    /// Queues launches that are not part of a prepared batch.
+    pub fn launch(&mut self, launches: &[Launch]) -> Result<()> {
         let submissions = self.submissions(launches, 0)?;
-        for (span, bytes) in [(staging, bytes), (records, &launch::records(launches))] {
-            self.gpu.queue.write_buffer(&self.buffers[span.buffer], span.offset, bytes);
-        }
+        self.write(self.schedule.records, &launch::records(launches));
         for submission in &submissions {
             let mut encoder = self.gpu.encoder();
             encode(&mut encoder, submission, None);
@@ -218,7 +225,7 @@ impl Backend for Engine {
         let mut program = Program::default();
         for steps in steps.chunk_by(|x, y| x.phase() == y.phase()) {
             let launches: Vec<_> =
-                steps.iter().flat_map(|&step| self.schedule.step(step, batch)).collect();
+                steps.iter().flat_map(|&step| self.schedule.step(step, 0..batch)).collect();
             program
                 .phases
                 .push((steps[0].phase(), self.submissions(&launches, program.records.len())?));

@@ -70,6 +70,8 @@ pub struct Paged {
     first_buffer: usize,
     item_bytes: u64,
     page_items: usize,
+    /// Bytes that a span leaves out at its start.
+    skipped: u64,
 }
 
 impl Paged {
@@ -98,8 +100,8 @@ impl Paged {
         debug_assert!(items.end <= self.page_end(items.start));
         Span {
             buffer: self.first_buffer + items.start / self.page_items,
-            offset: (items.start % self.page_items) as u64 * self.item_bytes,
-            bytes: items.len() as u64 * self.item_bytes,
+            offset: (items.start % self.page_items) as u64 * self.item_bytes + self.skipped,
+            bytes: items.len() as u64 * self.item_bytes - self.skipped,
         }
     }
 }
@@ -127,6 +129,14 @@ pub struct Squad {
     pub lanes: Paged,
     /// An item is a plane, and the pages match those of `lanes`. A page is filled query by query.
     pub replies: Paged,
+}
+
+impl Squad {
+    /// The same arrays, in which kernels take `query` for the first. Replies are not moved.
+    pub fn starting_at(self, query: usize, width: usize) -> Self {
+        let skip = |paged: Paged| Paged { skipped: paged.item_bytes / width as u64 * query as u64, ..paged };
+        Self { slots: skip(self.slots), selectors: skip(self.selectors), lanes: skip(self.lanes), ..self }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -174,7 +184,7 @@ impl Allocator {
     }
 
     fn paged(&mut self, items: usize, item_bytes: u64, page_items: usize) -> Paged {
-        let paged = Paged { first_buffer: self.buffers.len(), item_bytes, page_items };
+        let paged = Paged { first_buffer: self.buffers.len(), item_bytes, page_items, skipped: 0 };
         self.buffers.extend(paged.runs(0..items).map(|page| paged.span(page).bytes));
         paged
     }
@@ -195,7 +205,7 @@ impl Allocator {
                 shape.folds(),
                 plan.fold_digits() as u64 * bytes,
             )?,
-            lanes: self.paged(shape.lanes(), bytes, page_lanes),
+            lanes: self.paged(plan.table().lanes(), bytes, page_lanes),
             replies: self.paged(shape.planes, (width * SWITCHED_BYTES) as u64, page_lanes),
         })
     }
@@ -212,11 +222,11 @@ impl Memory {
                 ));
             }
         };
-        let (shape, binding_bytes) = (&plan.shape, limits.binding_bytes / ALIGNMENT * ALIGNMENT);
+        let (shape, binding_bytes) = (&plan.table(), limits.binding_bytes / ALIGNMENT * ALIGNMENT);
         let mut device = Allocator { buffers: Vec::new(), binding_bytes };
 
         let input_bytes =
-            ((4 * plan.max_batch * input::stride(shape)) as u64).next_multiple_of(ALIGNMENT);
+            ((4 * plan.max_batch * input::stride(&plan.shape)) as u64).next_multiple_of(ALIGNMENT);
         device.room("a batch", input_bytes)?;
         device.room("the NTT's table", tables::BYTES)?;
 

@@ -8,10 +8,12 @@ mod launch;
 mod memory;
 mod schedule;
 mod shaders;
+mod shard;
 mod tables;
 #[cfg(test)]
 mod tests;
 
+use super::grid::Member;
 use super::{BackendKind, Found};
 use crate::protocol::backend::{Backend, Device, Plaintexts};
 use crate::protocol::plan::{Plan, RowSelKernel};
@@ -47,7 +49,7 @@ impl Limits {
 
 /// An adapter. Its clones share one open device, and with it the compiled kernels.
 #[derive(Clone)]
-struct WgpuDevice {
+pub struct WgpuDevice {
     adapter: wgpu::Adapter,
     limits: Limits,
     timestamps: bool,
@@ -55,7 +57,7 @@ struct WgpuDevice {
 }
 
 /// The adapters that can run the shaders, best first.
-fn adapters() -> Result<Vec<WgpuDevice>> {
+pub fn adapters() -> Result<Vec<WgpuDevice>> {
     let instance =
         wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
     let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
@@ -100,8 +102,10 @@ pub(super) fn find() -> Result<Vec<Found>> {
 }
 
 impl WgpuDevice {
-    fn is_hardware(&self) -> bool {
-        self.adapter.get_info().device_type != DeviceType::Cpu
+    fn load(&self, plan: &Plan, plaintexts: Plaintexts) -> Result<Engine> {
+        let schedule = Schedule::new(plan, self.limits)?;
+        let mut engine = Engine::new(self.open()?, schedule)?;
+        engine.load_table(plaintexts).map(|()| engine)
     }
 
     fn open(&self) -> Result<Arc<Gpu>> {
@@ -148,9 +152,6 @@ impl Device for WgpuDevice {
     }
 
     fn start(self: Box<Self>, plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>> {
-        let schedule = Schedule::new(plan, self.limits)?;
-        let mut engine = Engine::new(self.open()?, schedule)?;
-        engine.load_table(plaintexts)?;
-        Ok(Box::new(engine))
+        Ok(Box::new(self.load(plan, plaintexts)?))
     }
 }

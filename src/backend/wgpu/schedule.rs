@@ -64,8 +64,12 @@ impl Schedule {
             if self.plan.op_digit_polys() == 0 { TreeKernels::Stage } else { TreeKernels::Op };
         let (plan, batch) =
             (Plan { kernels: Some(kernels), ..self.plan.clone() }, self.plan.max_batch);
+        let own = |step| match step {
+            Step::FoldRound(round, kernels) => Step::FoldRound(plan.block().round(round), kernels),
+            other => other,
+        };
         let steps =
-            driver::steps(&plan, batch).into_iter().map(|step| self.step(step, batch).len());
+            driver::steps(&plan, batch).into_iter().map(|step| self.step(own(step), 0..batch).len());
         let loads = self.staged_lanes().map(|lanes| self.load_plaintexts(lanes).len());
         loads.chain([steps.sum(), self.unpack_keys(0, &Seed::default()).len()]).max().unwrap_or(0)
     }
@@ -75,18 +79,21 @@ impl Schedule {
         Launches { list: Vec::new(), queries: 0..0, width, input_stride, side: self.limits.groups }
     }
 
-    fn squads(&self, batch: usize) -> impl Iterator<Item = (&Squad, Range<usize>)> {
-        self.memory.squads.iter().zip(cut(0..batch, |start| start + self.memory.width))
+    /// The squads that hold these queries, each starting at its first of them.
+    pub fn squads(&self, queries: Range<usize>) -> impl Iterator<Item = (Squad, Range<usize>)> {
+        let Memory { squads, width, .. } = &self.memory;
+        let squad = |first: usize| squads[first / *width].starting_at(first % *width, *width);
+        cut(queries, |start| (start + 1).next_multiple_of(*width)).map(move |run| (squad(run.start), run))
     }
 
     /// The lanes of each upload of plaintexts, in the device's order.
     pub fn staged_lanes(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let count = self.memory.staged_lanes;
-        cut(0..self.plan.shape.lanes(), move |start| start + count)
+        cut(0..self.plan.table().lanes(), move |start| start + count)
     }
 
     pub fn load_plaintexts(&self, lanes: Range<usize>) -> Vec<Launch> {
-        let (Memory { table, tiling, staging, .. }, rows) = (&self.memory, self.plan.shape.rows);
+        let (Memory { table, tiling, staging, .. }, rows) = (&self.memory, self.plan.table().rows);
         let packed = staging.part(0, (lanes.len() * rows * PLAINTEXT_BYTES) as u64);
         let halves = usize::from(*tiling == Tiling::Transposed);
         let mut out = self.launches();
@@ -131,10 +138,10 @@ impl Schedule {
         out.list
     }
 
-    pub fn step(&self, step: Step, batch: usize) -> Vec<Launch> {
+    pub fn step(&self, step: Step, queries: Range<usize>) -> Vec<Launch> {
         let mut launches = self.launches();
         let out = &mut launches;
-        for (squad, queries) in self.squads(batch) {
+        for (ref squad, queries) in self.squads(queries) {
             out.queries = queries;
             match step {
                 Step::UnpackQuery => self.unpack_query(out, squad),
@@ -240,13 +247,14 @@ impl Schedule {
     }
 
     fn row_select(&self, out: &mut Launches, squad: &Squad) {
-        let (&Memory { table, tiling, .. }, shape) = (&self.memory, &self.plan.shape);
+        let (&Memory { table, tiling, .. }, block) = (&self.memory, self.plan.block());
+let (shape, top) = (block.table, block.rows.start);
         let sharers = out.queries.len().div_ceil(tiling.queries());
         for lanes in squad.lanes.runs(0..shape.lanes()) {
             for tiles in table.runs(tiling.tiles(&lanes)) {
-                for rows in squad.slots.runs(0..shape.rows) {
+                for rows in squad.slots.runs(block.rows.clone()) {
                     let args =
-                        [tiles.start, shape.rows, rows.start, rows.end, lanes.start, lanes.end];
+                        [tiles.start, shape.rows, rows.start - top, rows.end - top, lanes.start, lanes.end];
                     let work = rows.len().div_ceil(ROWS_AN_NTT);
                     let arrays = Arrays {
                         read: Some(table.span(tiles.clone())),
@@ -271,7 +279,7 @@ impl Schedule {
     /// What a batch downloads. A smaller batch's pages are the first of a larger one's.
     pub fn reply_pages(&self, batch: usize) -> Vec<ReplyPage> {
         let mut pages = Vec::new();
-        for (squad, queries) in self.squads(batch) {
+        for (squad, queries) in self.squads(0..batch) {
             for planes in squad.replies.runs(0..self.plan.shape.planes) {
                 let bytes = (queries.len() * planes.len() * SWITCHED_BYTES) as u64;
                 let span = squad.replies.span(planes.clone()).part(0, bytes);

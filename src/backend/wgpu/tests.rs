@@ -1,10 +1,12 @@
 use super::schedule::Schedule;
 use super::shaders::{Kernel, Tree};
 use super::*;
+use crate::backend::grid::tests::{GRIDS, grids_give_the_unsharded_bytes};
 use crate::backend::suite::{self, Case};
 use crate::math::{LIMBS, N, Poly};
 use crate::protocol::backend::{Array, Step};
 use crate::protocol::driver;
+use crate::protocol::grid::Grid;
 use crate::protocol::plan::{CIPHERTEXT_BYTES, MAX_BATCH, TreeKernels};
 use crate::protocol::shape::Shape;
 use crate::rlwe::Preset;
@@ -120,6 +122,22 @@ fn a_batch_can_span_squads() {
     assert_eq!(case.check_batches(Box::new(device), &plan, &[3, 1]).len(), 4);
 }
 
+/// Five queries are two tiles, so that two shards expand.
+#[test]
+fn every_grid_gives_the_unsharded_bytes() {
+    let (device, mut case) = (with_limits(default_limits()), Case::new(Preset::Compact, [5, 3, 1], 5));
+    let plan = case.plan(None, RowSelKernel::Transposed, device.profile());
+    grids_give_the_unsharded_bytes(&device, &mut case, &plan, &GRIDS, &[5]);
+}
+
+/// Shares that start inside a squad and cross into the next, with two planes.
+#[test]
+fn a_shards_queries_can_span_squads() {
+    let (device, mut case) = (with_limits(tiny(96, 13)), Case::new(Preset::Compact, [3, 3, 2], 5));
+    let plan = case.plan(Some(TreeKernels::Op), RowSelKernel::PMajor, device.profile());
+    grids_give_the_unsharded_bytes(&device, &mut case, &plan, &[(3, 2)], &[5, 1]);
+}
+
 #[test]
 fn every_array_can_span_bindings() {
     let device = with_limits(tiny(10, 3));
@@ -168,7 +186,7 @@ fn every_shader_is_valid_without_optional_features() {
 
 fn plan(shape: Shape, max_batch: usize, rowsel: RowSelKernel) -> Plan {
     let profile = Profile::built_in("a100").unwrap();
-    Plan { shape, max_batch, key_slots: 300, kernels: None, rowsel, profile }
+    Plan { shape, max_batch, key_slots: 300, kernels: None, rowsel, profile, grid: Grid::ONE, shard: 0 }
 }
 
 #[test]
@@ -188,7 +206,7 @@ fn large_plans_stay_within_the_default_limits() {
         for batch in [1, 33, MAX_BATCH] {
             let steps = driver::steps(&plan, batch);
             let launches: Vec<_> =
-                steps.into_iter().flat_map(|step| schedule.step(step, batch)).collect();
+                steps.into_iter().flat_map(|step| schedule.step(step, 0..batch)).collect();
             assert!(launch::records(&launches).len() as u64 <= schedule.records.bytes);
             for launch in launches {
                 assert!(launch.grid.iter().all(|&side| side as usize <= limits.groups));
@@ -258,6 +276,10 @@ fn a_hardware_adapter_passes_the_suite() {
     every_plan(&best);
     every_step(&WgpuDevice { limits: tiny(10, 7), ..best.clone() });
     every_plan(&WgpuDevice { limits: tiny(64, 13), ..best.clone() });
+
+    let mut case = Case::new(Preset::Compact, [37, 41, 2], 9);
+    let plan = case.plan(None, RowSelKernel::Transposed, best.profile());
+    grids_give_the_unsharded_bytes(&best, &mut case, &plan, &GRIDS, &[9, 2]);
 
     // Over 512 slots give the deepest tree that a query can have.
     let mut case = Case::new(Preset::Compact, [530, 37, 1], 37);

@@ -1,0 +1,81 @@
+//! Whole copies of a table, one on each device. Each answers its share of every batch.
+
+use crate::Result;
+use crate::protocol::backend::{Backend, Output, Phases, Step, input};
+use crate::protocol::grid::share;
+use crate::protocol::plan::Plan;
+use crate::protocol::profile::Profile;
+use crate::protocol::wire;
+use std::collections::VecDeque;
+use std::time::Duration;
+
+pub struct Copies {
+    /// Of one copy.
+    plan: Plan,
+    copies: Vec<Box<dyn Backend>>,
+    /// For each batch in flight, how many copies have a share of it.
+    in_flight: VecDeque<usize>,
+    /// Each copy's input in the last batch.
+    last: Vec<Vec<u32>>,
+}
+
+impl Copies {
+    pub fn new(plan: Plan, copies: Vec<Box<dyn Backend>>) -> Self {
+        Self { plan, copies, in_flight: VecDeque::new(), last: Vec::new() }
+    }
+}
+
+impl Backend for Copies {
+    fn load_keys(&mut self, slot: usize, keys: &wire::Keys) -> Result<()> {
+        self.copies.iter_mut().try_for_each(|copy| copy.load_keys(slot, keys))
+    }
+
+    /// A copy's share of any batch is itself one of the smaller sizes.
+    fn prepare(&mut self, batch: usize, steps: &[Step], profile: &Profile) -> Result<()> {
+        let mut copies = self.copies.iter_mut().filter(|_| batch <= self.plan.max_batch);
+        copies.try_for_each(|copy| copy.prepare(batch, steps, profile))
+    }
+
+    fn submit(&mut self, batch: usize, words: &[u32]) -> Result<()> {
+        let (stride, busy) = (input::stride(&self.plan.shape), batch.min(self.copies.len()));
+        self.last.clear();
+        for (index, copy) in self.copies[..busy].iter_mut().enumerate() {
+            let queries = share(batch, index, busy);
+            self.last.push(words[queries.start * stride..queries.end * stride].to_vec());
+            copy.submit(queries.len(), &self.last[index])?;
+        }
+        self.in_flight.push_back(busy);
+        Ok(())
+    }
+
+    /// The phases are the slowest copy's.
+    fn collect(&mut self) -> Result<Output> {
+        let busy = self.in_flight.pop_front().expect("the driver collects only what it submitted");
+        let mut all = Output { bodies: Vec::new(), phases: Phases::default() };
+        for copy in &mut self.copies[..busy] {
+            let Output { bodies, phases } = copy.collect()?;
+            all.bodies.extend(bodies);
+            all.phases = std::cmp::max_by_key(all.phases, phases, Phases::total);
+        }
+        Ok(all)
+    }
+
+    fn shard_times(&mut self) -> Result<Vec<Duration>> {
+        let stride = input::stride(&self.plan.shape);
+        let time = |(copy, input): (&mut Box<dyn Backend>, &Vec<u32>)| {
+            copy.submit(input.len() / stride, input)?;
+            Ok(copy.collect()?.phases.total())
+        };
+        self.copies.iter_mut().zip(&self.last).map(time).collect()
+    }
+
+    #[cfg(test)]
+    fn read(
+        &mut self,
+        array: crate::protocol::backend::Array,
+        query: usize,
+        index: usize,
+    ) -> crate::rlwe::ciphertext::Ciphertext {
+        self.copies[0].read(array, query, index)
+    }
+}

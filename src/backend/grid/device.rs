@@ -1,0 +1,231 @@
+//! The named devices as one `Device`: finding them, planning for them, and starting them.
+
+use super::copies::Copies;
+use super::planner::{self, Rates};
+use super::{Member, Sharding, schedule, shard_plans};
+use crate::backend::{self, BackendKind, DeviceInfo, Selection, cpu};
+use crate::protocol::backend::{Backend, Device, Plaintexts};
+use crate::protocol::grid::{Expansion, Grid, GridReport, MAX_DEVICES, ShardReport};
+use crate::protocol::plan::{MAX_BATCH, POLY_BYTES, Plan, RowSelKernel};
+use crate::protocol::profile::Profile;
+use crate::{Error, Result};
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+
+/// The devices that `sharding` names, on the backend that `backend::select` takes.
+pub fn select(named: Option<BackendKind>, sharding: &Sharding) -> Result<Selection> {
+    let numbers = sharding.numbers()?;
+    let first = backend::select(named)?;
+    match first.info.backend {
+        _ if numbers == [0] => Ok(first),
+        #[cfg(feature = "cuda")]
+        BackendKind::Cuda => gather(first, backend::cuda::cards()?, numbers, sharding),
+        #[cfg(feature = "wgpu")]
+        BackendKind::Wgpu => gather(first, backend::wgpu::adapters()?, numbers, sharding),
+        _ => gather(first, vec![cpu::CpuDevice], numbers, sharding),
+    }
+}
+
+impl Sharding {
+    /// The device of each shard or copy.
+    fn numbers(&self) -> Result<Vec<usize>> {
+        let (rows, columns) = self.shards.unwrap_or((1, 1));
+        let (shards, named) = (rows.saturating_mul(columns), self.devices.len());
+        if !(1..=MAX_DEVICES).contains(&shards) || named > MAX_DEVICES {
+            return Err(Error::Usage(format!("a server uses from 1 to {MAX_DEVICES} shards and devices")));
+        }
+        if named > 0 && shards > 1 && named != shards {
+            return Err(Error::Usage(format!(
+                "a {rows}x{columns} grid needs {shards} devices, but there are {named}; name one for each shard"
+            )));
+        }
+        Ok(if named == 0 { (0..shards).collect() } else { self.devices.clone() })
+    }
+}
+
+fn gather<M: Member>(first: Selection, all: Vec<M>, numbers: Vec<usize>, sharding: &Sharding) -> Result<Selection> {
+    let Selection { info: DeviceInfo { backend, .. }, reason, .. } = first;
+    let member = |&number: &usize| {
+        all.get(number).cloned().ok_or_else(|| {
+            Error::Usage(format!(
+                "the {backend} backend has no device {number}: it has {}, numbered from 0; \
+                 to put several shards on one device, name it again, as in --devices 0,0",
+                all.len()
+            ))
+        })
+    };
+    let mut members: Vec<M> = numbers.iter().map(member).collect::<Result<_>>()?;
+    let hardware = members.iter().all(M::is_hardware);
+    let device: Box<dyn Device> = match members.len() {
+        1 => Box::new(members.remove(0)),
+        _ => Box::new(Devices::new(members, numbers, sharding)),
+    };
+    let info = DeviceInfo { backend, name: device.name(), hardware, free_bytes: device.bytes_free()? };
+    Ok(Selection { device, info, reason })
+}
+
+pub struct Devices<M> {
+    members: Vec<M>,
+    /// Members with the same number share their memory.
+    numbers: Vec<usize>,
+    grids: Vec<Grid>,
+    link: OnceCell<f64>,
+}
+
+/// The table that the user's grid is for.
+fn largest(plans: &[Plan]) -> usize {
+    let plaintexts = |&table: &usize| plans[table].shape.rows * plans[table].shape.lanes();
+    (0..plans.len()).rev().max_by_key(plaintexts).expect("a database has a table")
+}
+
+/// The plan of each device that takes part.
+fn parts(plan: &Plan) -> Vec<Plan> {
+    match plan.grid.copies {
+        1 => shard_plans(plan).collect(),
+        copies => {
+            let max_batch = plan.max_batch.div_ceil(copies);
+            vec![Plan { grid: Grid::ONE, max_batch, ..plan.clone() }; copies]
+        }
+    }
+}
+
+impl<M: Member> Devices<M> {
+    pub fn new(members: Vec<M>, numbers: Vec<usize>, sharding: &Sharding) -> Self {
+        let mut grids = planner::grids(members.len(), sharding.shards, sharding.expansion);
+        grids.retain(|grid| M::STANDS_ALONE || grid.copies == 1);
+        Self { members, numbers, grids, link: OnceCell::new() }
+    }
+
+    fn rates(&self) -> Result<Rates> {
+        if self.link.get().is_none() {
+            _ = self.link.set(M::link(&self.members)?);
+        }
+        let ntt_seconds = self.members.iter().map(M::ntt_seconds).fold(0.0, f64::max);
+        Ok(Rates { ntt_seconds, link_bytes_per_s: *self.link.get().expect("it was just measured") })
+    }
+
+    /// The error for the first device that lacks room, if one does.
+    fn overflow(&self, plan: &Plan) -> Result<Option<Error>> {
+        let mut needs = BTreeMap::new();
+        for ((member, number), part) in self.members.iter().zip(&self.numbers).zip(parts(plan)) {
+            needs.entry(number).or_insert((member, 0)).1 += member.bytes_needed(&part)?;
+        }
+        for (number, (member, needed)) in needs {
+            if let Some(free) = member.bytes_free()?.filter(|&free| free < needed) {
+                let device = format!("device {number} ({})", member.name());
+                return Ok(Some(Error::DoesNotFit { device, batch: plan.max_batch, needed, free }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The fastest plan that fits, or else the smallest, so that the refusal names the least need.
+    fn best(&self, plans: Vec<Plan>) -> Result<Option<Plan>> {
+        let (mut fitting, mut others) = (Vec::new(), Vec::new());
+        for plan in plans {
+            match self.overflow(&plan)? {
+                None => fitting.push(plan),
+                Some(_) => others.push((self.bytes_needed(&plan)?, plan)),
+            }
+        }
+        let smallest = others.into_iter().min_by_key(|(bytes, _)| *bytes).map(|(_, plan)| plan);
+        Ok(self.rates()?.fastest(fitting).or(smallest))
+    }
+}
+
+impl<M: Member> Device for Devices<M> {
+    fn name(&self) -> String {
+        self.members[0].name()
+    }
+
+    fn profile(&self) -> Profile {
+        self.members[0].profile()
+    }
+
+    fn gemm(&self) -> RowSelKernel {
+        self.members[0].gemm()
+    }
+
+    fn bytes_needed(&self, plan: &Plan) -> Result<u64> {
+        self.members.iter().zip(parts(plan)).map(|(member, part)| member.bytes_needed(&part)).sum()
+    }
+
+    /// Shards are of one size, so the one with the least room sets every one's.
+    fn bytes_free(&self) -> Result<Option<u64>> {
+        let room = |(member, number): (&M, &usize)| {
+            let sharers = self.numbers.iter().filter(|&other| other == number).count() as u64;
+            Ok(member.bytes_free()?.map(|free| free / sharers))
+        };
+        let rooms: Vec<_> = self.members.iter().zip(&self.numbers).map(room).collect::<Result<_>>()?;
+        Ok(rooms.into_iter().flatten().min().map(|room| room * self.members.len() as u64))
+    }
+
+    fn arrange(&self, plans: &mut [Plan], any_batch: bool) -> Result<()> {
+        let (rates, main) = (self.rates()?, largest(plans));
+        let on_grid = |&grid: &Grid| {
+            let mut plan = rates.on_grid(&plans[main], grid)?;
+            if any_batch {
+                // Each copy reads the whole table for its share, so each needs a batch of its own.
+                plan.max_batch = MAX_BATCH.min(plan.max_batch * grid.copies);
+                plan.key_slots = plan.max_batch;
+            }
+            Some(plan)
+        };
+        let chosen = self.best(self.grids.iter().filter_map(on_grid).collect())?.ok_or_else(|| {
+            let (shape, devices) = (plans[main].shape, self.members.len());
+            Error::Usage(match self.grids[..] {
+                [] => "a cluster holds a grid, and not whole copies; leave --shards out".into(),
+                _ => format!(
+                    "the database has {} cell(s), which cannot be cut into this grid of {devices} shards; use fewer",
+                    shape.rows * shape.columns
+                ),
+            })
+        })?;
+        // Another table follows the largest, unless it is so small that one device is faster.
+        for (_, plan) in plans.iter_mut().enumerate().filter(|&(table, _)| table != main) {
+            (plan.max_batch, plan.key_slots) = (chosen.max_batch, chosen.key_slots);
+            let ways = [chosen.grid, Grid::ONE].map(|grid| rates.on_grid(plan, grid));
+            *plan = rates.fastest(ways.into_iter().flatten()).expect("one device takes any shape");
+        }
+        plans[main] = chosen;
+        Ok(())
+    }
+
+    fn grid(&self, plans: &[Plan]) -> Result<Option<GridReport>> {
+        let (table, plan) = (largest(plans), &plans[largest(plans)]);
+        let shard = |((member, &device), part): ((&M, _), Plan)| {
+            let table = part.table();
+            Ok(ShardReport {
+                device,
+                rows: table.rows,
+                columns: table.columns,
+                table_bytes: (table.rows * table.lanes()) as u64 * POLY_BYTES,
+                device_bytes: member.bytes_needed(&part)?,
+            })
+        };
+        let Grid { rows, columns, copies, split } = plan.grid;
+        Ok(Some(GridReport {
+            table,
+            rows,
+            columns,
+            copies,
+            expansion: if split || copies > 1 { Expansion::Split } else { Expansion::Repeated },
+            link_bytes_per_s: self.rates()?.link_bytes_per_s,
+            shards: self.members.iter().zip(&self.numbers).zip(parts(plan)).map(shard).collect::<Result<_>>()?,
+            links: schedule::links(plan),
+        }))
+    }
+
+    fn start(self: Box<Self>, plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>> {
+        if let Some(error) = self.overflow(plan)? {
+            return Err(error);
+        }
+        if plan.grid.shards() > 1 {
+            return M::start_grid(&self.members[..plan.grid.shards()], plan, plaintexts);
+        }
+        let parts = parts(plan);
+        let start = |(member, part)| Box::<M>::new(member).start(part, plaintexts);
+        let copies = self.members.into_iter().zip(&parts).map(start).collect::<Result<_>>()?;
+        Ok(Box::new(Copies::new(parts[0].clone(), copies)))
+    }
+}

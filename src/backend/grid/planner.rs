@@ -1,0 +1,82 @@
+//! The choice of a grid, and of the shape that suits it, from a model of a batch's time.
+
+use super::schedule::{expanded, folded};
+use crate::protocol::grid::{Expansion, Grid};
+use crate::protocol::plan::{CIPHERTEXT_BYTES, Plan};
+use crate::protocol::shape::{LANE_TILE, MAX_SLOTS, Shape};
+
+/// One pass of a ciphertext through device memory, in NTTs. Transposing it takes two.
+const PASS: f64 = 11.0 / 3.0;
+/// Up to this many queries, RowSel takes as long as reading the table.
+const MEMORY_BOUND_BATCH: usize = 28;
+/// What starting a batch on several devices and waiting for them adds.
+const MEETING_SECONDS: f64 = 200e-6;
+
+/// What the model knows of the hardware.
+#[derive(Clone, Copy, Debug)]
+pub struct Rates {
+    pub ntt_seconds: f64,
+    pub link_bytes_per_s: f64,
+}
+
+impl Rates {
+    /// The time for each query of a full batch, if every shard has a device to itself. Shard 0 has
+    /// the largest share of everything.
+    pub fn seconds(&self, plan: &Plan) -> f64 {
+        let (grid, shape, block) = (plan.grid, &plan.shape, plan.block());
+        let (batch, table) = (plan.max_batch.div_ceil(grid.copies), block.table);
+        let (expanded, folded) = (expanded(plan, batch, 0).len(), folded(plan, batch, 0).len());
+        // The GEMM's warps take two runs of lane tiles, of one length.
+        let (rows, lanes) = (table.padded().0, table.lanes().next_multiple_of(2 * LANE_TILE));
+
+        let gathered = (batch - expanded) * table.rows + (folded - expanded.min(folded)) * 2 * shape.bit_slots();
+        let summed = (grid.rows - 1) * folded * table.lanes();
+        let merged = folded * shape.planes * block.classes.len() * grid.columns.ilog2() as usize;
+        let transposed = expanded * if grid.split { shape.rows } else { table.rows };
+        let passes = 2 * transposed + batch * (rows + 3 * table.lanes()) + gathered + 5 * summed;
+        let reading = rows * lanes * batch.max(MEMORY_BOUND_BATCH) / 16;
+
+        let row_select = (PASS * passes as f64 + reading as f64) * self.ntt_seconds;
+        let trees = (expanded * shape.expand_ntts() + folded * table.fold_ntts()) as f64;
+        let sending = |count| count as f64 * CIPHERTEXT_BYTES as f64 / self.link_bytes_per_s;
+        let meeting = if grid == Grid::ONE { 0.0 } else { MEETING_SECONDS };
+        // Expanded queries arrive while RowSel runs. Sums and winners overlap nothing.
+        let batch_seconds = trees * self.ntt_seconds + row_select.max(sending(gathered)) + sending(summed + merged) + meeting;
+        batch_seconds / plan.max_batch as f64
+    }
+
+    /// The plan on this grid, in the fastest accepted shape that has as many cells. Every shard
+    /// reads every query, so a wide grid does better with fewer rows than one device does.
+    pub fn on_grid(&self, plan: &Plan, grid: Grid) -> Option<Plan> {
+        if grid.shards() == 1 {
+            return Some(Plan { grid, ..plan.clone() });
+        }
+        let cells = plan.shape.rows * plan.shape.columns;
+        let shapes = (1..=MAX_SLOTS.min(cells)).map(|rows| Shape { rows, columns: cells.div_ceil(rows), ..plan.shape });
+        let shapes = shapes.filter(|shape| grid.cuts(shape) && shape.is_accepted());
+        self.fastest(shapes.map(|shape| Plan { shape, grid, ..plan.clone() }))
+    }
+
+    pub fn fastest(&self, plans: impl IntoIterator<Item = Plan>) -> Option<Plan> {
+        let timed = plans.into_iter().map(|plan| (self.seconds(&plan), plan));
+        timed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, plan)| plan)
+    }
+}
+
+/// The ways to use all of `devices` that the user has left open.
+pub fn grids(devices: usize, shards: Option<(usize, usize)>, expansion: Option<Expansion>) -> Vec<Grid> {
+    let mut grids = Vec::new();
+    // Naming an expansion asks for a grid.
+    if shards.map_or(expansion.is_none(), |shards| shards == (1, 1)) {
+        grids.push(Grid { copies: devices, ..Grid::ONE });
+    }
+    for rows in (1..=devices).filter(|&rows| devices.is_multiple_of(rows)) {
+        for way in [Expansion::Split, Expansion::Repeated] {
+            let grid = Grid { rows, columns: devices / rows, copies: 1, split: way == Expansion::Split };
+            if shards.is_none_or(|shards| shards == (rows, grid.columns)) && expansion.is_none_or(|named| named == way) {
+                grids.push(grid);
+            }
+        }
+    }
+    grids
+}

@@ -1,0 +1,222 @@
+//! From a batch's steps to what each shard runs and what travels: a pure function of the plan.
+//! Every backend's grid follows it.
+
+use crate::protocol::backend::{Array, Step};
+use crate::protocol::driver;
+use crate::protocol::grid::{Block, LinkReport, share};
+use crate::protocol::plan::{CIPHERTEXT_BYTES, Plan, working_set};
+use crate::protocol::shape::Round;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// Steps that one shard runs on some queries.
+#[derive(Clone, Debug)]
+pub struct Task {
+    pub shard: usize,
+    pub steps: Vec<Step>,
+    pub queries: Range<usize>,
+}
+
+/// Ciphertexts that go from one shard's array to another's.
+#[derive(Clone, Debug)]
+pub struct Transfer {
+    pub from: usize,
+    pub to: usize,
+    pub array: Array,
+    pub queries: Range<usize>,
+    /// For each query: slots, the selectors of rounds, or the sender's columns in every plane.
+    pub items: Range<usize>,
+    /// The item that the first of them becomes.
+    pub at: usize,
+    /// Whether they are added to what is there.
+    pub sum: bool,
+}
+
+/// Transfers, and then the tasks that need them. No shard receives two sums in one stage.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub phase: usize,
+    pub transfers: Vec<Transfer>,
+    pub tasks: Vec<Task>,
+}
+
+impl Transfer {
+    pub fn bytes(&self, plan: &Plan) -> u64 {
+        (self.queries.len() * self.items.len() * self.array.depth(plan)) as u64 * CIPHERTEXT_BYTES
+    }
+}
+
+impl Array {
+    /// Ciphertexts in one item of a transfer.
+    pub fn depth(self, plan: &Plan) -> usize {
+        match self {
+            Self::Slots => 1,
+            Self::Selectors => plan.fold_digits(),
+            Self::Lanes => plan.shape.planes,
+        }
+    }
+}
+
+/// The queries that a shard expands.
+pub fn expanded(plan: &Plan, batch: usize, shard: usize) -> Range<usize> {
+    if !plan.grid.split {
+        return 0..batch;
+    }
+    let tile = plan.rowsel.query_tile();
+    let tiles = share(batch.div_ceil(tile), shard, plan.grid.shards());
+    batch.min(tile * tiles.start)..batch.min(tile * tiles.end)
+}
+
+/// The queries whose sums and tournaments a row of shards takes.
+pub fn folded(plan: &Plan, batch: usize, row: usize) -> Range<usize> {
+    share(batch, row, plan.grid.rows)
+}
+
+/// The stages of a batch. Its replies end up on shard 0.
+pub fn stages(plan: &Plan, batch: usize, steps: &[Step]) -> Vec<Stage> {
+    let blocks = (0..plan.grid.shards()).map(|shard| plan.grid.block(&plan.shape, shard));
+    let mut builder = Builder { plan, batch, blocks: blocks.collect(), stages: Vec::new() };
+    for steps in steps.chunk_by(|a, b| a.phase() == b.phase()) {
+        match steps[0].phase() {
+            0 => builder.expand(steps),
+            1 => builder.select(steps),
+            2 => builder.fold(steps),
+            _ => builder.finish(steps),
+        }
+    }
+    builder.stages
+}
+
+/// What travels in a full batch.
+pub fn links(plan: &Plan) -> Vec<LinkReport> {
+    let stages = stages(plan, plan.max_batch, &driver::steps(plan, plan.max_batch));
+    let mut links = BTreeMap::new();
+    for transfer in stages.iter().flat_map(|stage| &stage.transfers) {
+        *links.entry((transfer.from, transfer.to)).or_default() += transfer.bytes(plan);
+    }
+    links.into_iter().map(|((from, to), bytes)| LinkReport { from, to, bytes }).collect()
+}
+
+struct Builder<'a> {
+    plan: &'a Plan,
+    batch: usize,
+    blocks: Vec<Block>,
+    stages: Vec<Stage>,
+}
+
+fn overlap(a: Range<usize>, b: Range<usize>) -> Range<usize> {
+    a.start.max(b.start)..a.end.min(b.end)
+}
+
+fn copy(from: usize, to: usize, array: Array, queries: Range<usize>, items: Range<usize>) -> Transfer {
+    Transfer { from, to, array, queries, at: items.start, items, sum: false }
+}
+
+impl Builder<'_> {
+    fn shards(&self) -> Range<usize> {
+        0..self.blocks.len()
+    }
+
+    fn folded_by(&self, shard: usize) -> Range<usize> {
+        folded(self.plan, self.batch, shard / self.plan.grid.columns)
+    }
+
+    fn push(&mut self, phase: usize, mut transfers: Vec<Transfer>, mut tasks: Vec<Task>) {
+        transfers.retain(|it| it.from != it.to && !it.queries.is_empty() && !it.items.is_empty());
+        tasks.retain(|task| !task.steps.is_empty() && !task.queries.is_empty());
+        if !(transfers.is_empty() && tasks.is_empty()) {
+            self.stages.push(Stage { phase, transfers, tasks });
+        }
+    }
+
+    /// A shard's part of these steps, with the kernels that suit its size.
+    fn task(&self, shard: usize, steps: &[Step], queries: Range<usize>) -> Task {
+        let (plan, shape) = (self.plan, &self.plan.shape);
+        let kernels = |nodes, digits| plan.kernels_for(working_set(nodes, queries.len(), digits));
+        let own = |&step: &Step| match step {
+            Step::ExpandLevel(level, _) => {
+                Some(Step::ExpandLevel(level, kernels(level.nodes, plan.expand_digits())))
+            }
+            Step::CompleteSelectors(_) => {
+                Some(Step::CompleteSelectors(kernels(shape.bit_slots(), plan.expand_digits())))
+            }
+            Step::FoldRound(round, _) => {
+                let round = self.blocks[shard].round(round);
+                let kernels = kernels(shape.planes * round.pairs, plan.fold_digits());
+                (round.pairs > 0).then_some(Step::FoldRound(round, kernels))
+            }
+            other => Some(other),
+        };
+        Task { shard, steps: steps.iter().filter_map(own).collect(), queries }
+    }
+
+    fn expand(&mut self, steps: &[Step]) {
+        let task = |shard| self.task(shard, steps, expanded(self.plan, self.batch, shard));
+        self.push(0, Vec::new(), self.shards().map(task).collect());
+    }
+
+    fn select(&mut self, steps: &[Step]) {
+        let (grid, mut transfers) = (self.plan.grid, Vec::new());
+        for from in self.shards().filter(|_| grid.split) {
+            let (own, rounds) = (expanded(self.plan, self.batch, from), 0..self.plan.shape.folds());
+            let slots = |to: usize| {
+                copy(from, to, Array::Slots, own.clone(), self.blocks[to].rows.clone())
+            };
+            let selectors = |to| {
+                let queries = overlap(own.clone(), self.folded_by(to));
+                copy(from, to, Array::Selectors, queries, rounds.clone())
+            };
+            transfers.extend(self.shards().map(slots).chain(self.shards().map(selectors)));
+        }
+        let tasks = self.shards().map(|shard| self.task(shard, steps, 0..self.batch));
+        self.push(1, transfers, tasks.collect());
+
+        // In each turn, every shard sends to another row, so all links work at once.
+        for turn in 1..grid.rows {
+            let sum = |from: usize| {
+                let to = (from + turn * grid.columns) % grid.shards();
+                let columns = 0..self.blocks[from].table.columns;
+                Transfer { sum: true, ..copy(from, to, Array::Lanes, self.folded_by(to), columns) }
+            };
+            self.push(1, self.shards().map(sum).collect(), Vec::new());
+        }
+    }
+
+    /// The rounds within classes need no transfer, and each later one is a level of the merge.
+    fn fold(&mut self, steps: &[Step]) {
+        let modulus = self.blocks[0].modulus;
+        let merging = |step: &Step| match *step {
+            Step::FoldRound(round, _) if round.stride < modulus => Some(round),
+            _ => None,
+        };
+        for steps in steps.chunk_by(|_, next| merging(next).is_none()) {
+            let transfers = merging(&steps[0]).map(|round| self.rivals(round)).unwrap_or_default();
+            let tasks = self.shards().map(|shard| self.task(shard, steps, self.folded_by(shard)));
+            self.push(2, transfers, tasks.collect());
+        }
+    }
+
+    /// Brings each class that plays in this round the winner of the class that it meets.
+    fn rivals(&self, round: Round) -> Vec<Transfer> {
+        let (columns, mut transfers) = (self.plan.grid.columns, Vec::new());
+        for (to, block) in self.blocks.iter().enumerate() {
+            let (own, first) = (block.round(round), block.classes.start + round.stride);
+            for from in (to - to % columns..).take(columns) {
+                let held = &self.blocks[from].classes;
+                let classes = overlap(first..first + own.pairs, held.clone());
+                if !classes.is_empty() {
+                    let items = classes.start - held.start..classes.end - held.start;
+                    let transfer = copy(from, to, Array::Lanes, self.folded_by(to), items);
+                    transfers.push(Transfer { at: own.stride + classes.start - first, ..transfer });
+                }
+            }
+        }
+        transfers
+    }
+
+    fn finish(&mut self, steps: &[Step]) {
+        let heads = self.shards().step_by(self.plan.grid.columns);
+        let winners = heads.map(|from| copy(from, 0, Array::Lanes, self.folded_by(from), 0..1));
+        self.push(3, winners.collect(), vec![self.task(0, steps, 0..self.batch)]);
+    }
+}

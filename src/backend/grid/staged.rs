@@ -1,0 +1,125 @@
+//! A grid whose transfers pass through the host. It works inside `submit`.
+
+use super::schedule::{self, Stage, Transfer};
+use crate::Result;
+use crate::math::{N, PRIMES};
+use crate::protocol::backend::{Array, Backend, Output, Phases, Step};
+use crate::protocol::plan::Plan;
+use crate::protocol::profile::Profile;
+use crate::protocol::wire;
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+/// A backend that holds one block, and whose arrays the host can reach. Calls take effect in order.
+pub trait Shard: Backend {
+    /// Takes a batch's input, for the steps that follow.
+    fn upload(&mut self, input: &[u32]) -> Result<()>;
+
+    /// Queues steps for some queries of the batch.
+    fn run(&mut self, steps: &[Step], queries: Range<usize>) -> Result<()>;
+
+    /// Waits for all that is queued.
+    fn wait(&mut self) -> Result<()>;
+
+    /// Items of one query, as whole limbs in turn. Only the same backend can read them further.
+    fn export(&mut self, array: Array, query: usize, items: Range<usize>) -> Result<Vec<u32>>;
+
+    fn import(&mut self, array: Array, query: usize, items: Range<usize>, words: &[u32]) -> Result<()>;
+}
+
+pub struct Staged<S> {
+    plan: Plan,
+    shards: Vec<S>,
+    programs: HashMap<usize, Vec<Stage>>,
+    last_batch: Option<usize>,
+    done: VecDeque<Output>,
+}
+
+impl<S: Shard> Staged<S> {
+    pub fn new(plan: &Plan, shards: Vec<S>) -> Self {
+        let (programs, done) = Default::default();
+        Self { plan: plan.clone(), shards, programs, last_batch: None, done }
+    }
+}
+
+/// A query at a time, which bounds the host's memory. What several shards need is read once.
+fn exchange(shards: &mut [impl Shard], transfers: &[Transfer]) -> Result<()> {
+    let source = |it: &Transfer| (it.from, it.array, it.queries.clone(), it.items.clone());
+    for group in transfers.chunk_by(|a, b| source(a) == source(b)) {
+        let (from, array, queries, items) = source(&group[0]);
+        for query in queries {
+            let words = shards[from].export(array, query, items.clone())?;
+            for &Transfer { to, at, sum, .. } in group {
+                let (shard, items) = (&mut shards[to], at..at + items.len());
+                let total = sum.then(|| shard.export(array, query, items.clone())).transpose()?;
+                let total = total.map(|total| add(total, &words));
+                shard.import(array, query, items, total.as_ref().unwrap_or(&words))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn add(mut total: Vec<u32>, words: &[u32]) -> Vec<u32> {
+    let limbs = total.chunks_exact_mut(N).zip(words.chunks_exact(N));
+    for ((total, limb), prime) in limbs.zip(PRIMES.iter().cycle()) {
+        total.iter_mut().zip(limb).for_each(|(x, &y)| *x = prime.add(*x, y));
+    }
+    total
+}
+
+impl<S: Shard> Backend for Staged<S> {
+    fn load_keys(&mut self, slot: usize, keys: &wire::Keys) -> Result<()> {
+        self.shards.iter_mut().try_for_each(|shard| shard.load_keys(slot, keys))
+    }
+
+    fn prepare(&mut self, batch: usize, steps: &[Step], profile: &Profile) -> Result<()> {
+        self.plan.profile = profile.clone();
+        self.programs.insert(batch, schedule::stages(&self.plan, batch, steps));
+        self.shards[0].prepare(batch, &[Step::Finish], profile)
+    }
+
+    fn submit(&mut self, batch: usize, input: &[u32]) -> Result<()> {
+        let (shards, mut times) = (&mut self.shards, [Duration::ZERO; 4]);
+        shards.iter_mut().try_for_each(|shard| shard.upload(input))?;
+        for stage in &self.programs[&batch] {
+            let start = Instant::now();
+            exchange(shards, &stage.transfers)?;
+            for task in stage.tasks.iter().filter(|task| task.steps != [Step::Finish]) {
+                shards[task.shard].run(&task.steps, task.queries.clone())?;
+            }
+            shards.iter_mut().try_for_each(Shard::wait)?;
+            times[stage.phase] += start.elapsed();
+        }
+        // The last step and the download are an ordinary batch of the first shard.
+        shards[0].submit(batch, input)?;
+        let Output { bodies, phases } = shards[0].collect()?;
+        times[Step::Finish.phase()] += phases.finish;
+        self.done.push_back(Output { bodies, phases: Phases::from_array(times) });
+        self.last_batch = Some(batch);
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<Output> {
+        Ok(self.done.pop_front().expect("the driver collects only what it submitted"))
+    }
+
+    fn shard_times(&mut self) -> Result<Vec<Duration>> {
+        let Some(batch) = self.last_batch else { return Ok(Vec::new()) };
+        let tasks = || self.programs[&batch].iter().flat_map(|stage| &stage.tasks);
+        let time = |(index, shard): (usize, &mut S)| {
+            let start = Instant::now();
+            for task in tasks().filter(|task| task.shard == index) {
+                shard.run(&task.steps, task.queries.clone())?;
+            }
+            shard.wait().map(|()| start.elapsed())
+        };
+        self.shards.iter_mut().enumerate().map(time).collect()
+    }
+
+    #[cfg(test)]
+    fn read(&mut self, array: Array, query: usize, index: usize) -> crate::rlwe::ciphertext::Ciphertext {
+        self.shards[0].read(array, query, index)
+    }
+}

@@ -1,0 +1,124 @@
+use super::device::Devices;
+use super::planner::{self, Rates};
+use super::schedule::{self, Transfer};
+use super::{Member, Sharding};
+use crate::Preset;
+use crate::backend::cpu::CpuDevice;
+use crate::backend::suite::Case;
+use crate::protocol::backend::{Array, Device, Step};
+use crate::protocol::driver;
+use crate::protocol::grid::{Expansion, Grid};
+use crate::protocol::plan::{CIPHERTEXT_BYTES, Plan, RowSelKernel};
+use crate::protocol::profile::Profile;
+use crate::protocol::shape::Shape;
+
+pub const GRIDS: [(usize, usize); 5] = [(1, 2), (2, 1), (2, 2), (1, 3), (4, 2)];
+
+/// Each grid with ExpandQuery split and repeated, and then whole copies, all on one device. Every
+/// reply is decoded, and must have the bytes that the reference gives unsharded.
+pub fn grids_give_the_unsharded_bytes<M: Member>(
+    member: &M,
+    case: &mut Case,
+    plan: &Plan,
+    grids: &[(usize, usize)],
+    sizes: &[usize],
+) {
+    let expected = case.check_batches(Box::new(CpuDevice), plan, sizes);
+    let both = |&(rows, columns)| [true, false].map(|split| Grid { rows, columns, copies: 1, split });
+    for grid in grids.iter().flat_map(both).chain([Grid { copies: 2, ..Grid::ONE }]) {
+        let count = grid.shards() * grid.copies;
+        let device = Devices::new(vec![member.clone(); count], vec![0; count], &Sharding::default());
+        let replies = case.check_batches(Box::new(device), &Plan { grid, ..plan.clone() }, sizes);
+        assert!(replies == expected, "{grid:?} under {plan:?}");
+    }
+}
+
+#[test]
+fn every_grid_on_the_cpu_gives_the_unsharded_bytes() {
+    let mut case = Case::new(Preset::Compact, [5, 7, 2], 3);
+    let plan = case.plan(None, RowSelKernel::PMajor, CpuDevice.profile());
+    grids_give_the_unsharded_bytes(&CpuDevice, &mut case, &plan, &GRIDS, &[3, 1]);
+}
+
+fn plan(shape: Shape, grid: Grid, max_batch: usize) -> Plan {
+    let (profile, rowsel) = (Profile::built_in("h100").unwrap(), RowSelKernel::Tensor);
+    Plan { shape, max_batch, key_slots: max_batch, kernels: None, rowsel, profile, grid, shard: 0 }
+}
+
+/// Plays a one-query tournament on names, and gives the winner's name, which spells out every match.
+fn bracket(plan: &Plan) -> String {
+    let lanes = |plan: Plan| {
+        let block = plan.block();
+        (0..block.table.columns).map(|own| block.column(own).to_string()).collect()
+    };
+    let mut shards: Vec<Vec<String>> = super::shard_plans(plan).map(lanes).collect();
+    for stage in schedule::stages(plan, 1, &driver::steps(plan, 1)) {
+        for Transfer { from, to, items, at, .. } in stage.transfers.into_iter().filter(|it| it.array == Array::Lanes) {
+            let moved = shards[from][items].to_vec();
+            shards[to][at..at + moved.len()].clone_from_slice(&moved);
+        }
+        for (task, step) in stage.tasks.iter().flat_map(|task| task.steps.iter().map(move |step| (task, step))) {
+            let (Step::FoldRound(round, _), lanes) = (step, &mut shards[task.shard]) else { continue };
+            for left in 0..round.pairs {
+                lanes[left] = format!("({} {}:{})", lanes[left], round.index, lanes[left + round.stride]);
+            }
+        }
+    }
+    shards.swap_remove(0).swap_remove(0)
+}
+
+#[test]
+fn any_number_of_columns_of_shards_plays_the_same_matches() {
+    for columns in (1..=70).chain([127, 128, 129, 777]) {
+        let shape = Shape { preset: Preset::Compact, rows: 1, columns, planes: 1 };
+        let expected = bracket(&plan(shape, Grid::ONE, 1));
+        for shards in 2..=columns.min(13) {
+            let grid = Grid { columns: shards, ..Grid::ONE };
+            assert_eq!(bracket(&plan(shape, grid, 1)), expected, "{columns} over {shards}");
+        }
+    }
+}
+
+const NVLINK: Rates = Rates { ntt_seconds: 12.3e-9, link_bytes_per_s: 370e9 };
+const PCIE: Rates = Rates { link_bytes_per_s: 25e9, ..NVLINK };
+
+/// Of 2,000-byte records.
+fn gibibytes(count: u64) -> Plan {
+    plan(Shape::choose(Preset::Compact, (count << 30).div_ceil(14_000), 1).unwrap(), Grid::ONE, 32)
+}
+
+fn choice(rates: Rates, plan: &Plan, devices: usize, expansion: Option<Expansion>) -> Plan {
+    let grids = planner::grids(devices, None, expansion);
+    rates.fastest(grids.into_iter().filter_map(|grid| rates.on_grid(plan, grid))).unwrap()
+}
+
+#[test]
+fn the_link_decides_between_split_and_repeated() {
+    let wide = Grid { columns: 4, ..Grid::ONE };
+    assert_eq!(choice(NVLINK, &gibibytes(8), 4, None).grid, Grid { split: true, ..wide });
+    assert_eq!(choice(PCIE, &gibibytes(8), 4, None).grid, wide);
+    assert!(choice(PCIE, &gibibytes(8), 4, Some(Expansion::Split)).grid.split);
+    // With a full batch for each, copies repeat nothing and send nothing.
+    assert_eq!(choice(PCIE, &Plan { max_batch: 128, ..gibibytes(8) }, 4, None).grid.copies, 4);
+}
+
+#[test]
+fn shards_hold_equal_shares_of_a_shape_with_room_for_the_database() {
+    for (size, devices) in [(8, 3), (8, 4), (8, 8), (256, 32)] {
+        let whole = gibibytes(size);
+        let (plan, cells) = (choice(NVLINK, &whole, devices, None), |shape: Shape| shape.rows * shape.columns);
+        assert!(plan.shape.is_accepted() && cells(plan.shape) >= cells(whole.shape));
+        for part in super::shard_plans(&plan) {
+            let share = (devices * cells(part.table())) as f64 / cells(whole.shape) as f64;
+            assert!((0.93..1.05).contains(&share), "{share} in {part:?}");
+        }
+    }
+}
+
+#[test]
+fn with_repeated_expansion_only_winners_travel_and_they_merge_in_a_tree() {
+    let plan = Plan { grid: Grid { columns: 4, ..Grid::ONE }, ..gibibytes(8) };
+    let links: Vec<_> = schedule::links(&plan).iter().map(|it| (it.from, it.to, it.bytes)).collect();
+    let winners = 32 * CIPHERTEXT_BYTES;
+    assert_eq!(links, [(1, 0, winners), (2, 0, winners), (3, 1, winners)]);
+}
