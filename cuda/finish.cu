@@ -1,4 +1,5 @@
-// Switches each tournament's winner to the reply's moduli, and packs its bits.
+// Switches each tournament's winner to the reply's moduli, and packs its bits. Also sums the lanes
+// of two rows of shards.
 #include "crt.cuh"
 
 struct FinishArgs {
@@ -32,4 +33,18 @@ KERNEL void __launch_bounds__(THREADS) finish(FinishArgs args) {
     const int first = 32 * word / bits, skipped = 32 * word % bits;
     words[word] = switched[first] >> skipped | switched[min(first + 1, N - 1)] << (bits - skipped);
   }
+}
+
+struct SumArgs {
+  u32* lanes;
+  const u32* terms;
+};
+
+// Grid: the limbs of all the lanes.
+KERNEL void __launch_bounds__(THREADS) add_lanes(SumArgs args) {
+  const u64 limb = (u64)blockIdx.x * N;
+  Values x, y;
+  load(x, args.lanes + limb), load(y, args.terms + limb);
+  UNROLL (i, 16) x[i] = canonical<2>(x[i] + y[i], PRIMES[blockIdx.x % LIMBS].q);
+  store(x, args.lanes + limb);
 }

@@ -6,7 +6,7 @@
 // polynomial g, for rows 8 k to 8 k + 7 of the step, in two vectors for each:
 //
 //   table     [point][lane tile][step][lane / 8][2][thread]
-//   queries   [point][polynomial tile][step][2][thread]
+//   queries   [polynomial tile][point][step][2][thread]
 //   products  [point][polynomial tile][lane][polynomial]
 //
 // For 32-bit multiply-adds, a vector is four rows. For tensor cores, each residue is cut into
@@ -59,14 +59,15 @@ struct QueryTiles {
   // there.
   DEVICE void stage(const GemmArgs& args) const {
     uint4* staged = (uint4*)dynamic_shared() + threadIdx.x % QUERY_STEP;
-    const uint4* queries =
-        args.queries + first * args.steps * QUERY_STEP + threadIdx.x % QUERY_STEP;
+    const u64 tile_stride = (u64)gridDim.y * args.steps * QUERY_STEP;
+    const uint4* queries = args.queries + blockIdx.x * room * tile_stride +
+                           blockIdx.y * args.steps * QUERY_STEP + threadIdx.x % QUERY_STEP;
 #pragma unroll 1
-    for (int tile = 0; tile < count; tile++) {
+    for (int tile = 0; tile < count; tile++, queries += tile_stride) {
 #pragma unroll 1
       for (int step = threadIdx.x / QUERY_STEP; step < args.steps; step += THREADS / QUERY_STEP) {
         copy_async(staged + (step * room + tile) * QUERY_STEP,
-                   queries + (tile * args.steps + step) * QUERY_STEP);
+                   queries + step * QUERY_STEP);
       }
     }
     end_copy_group();

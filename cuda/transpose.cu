@@ -68,9 +68,17 @@ DEVICE void transpose_table(const GemmArgs& args) {
     }
 }
 
+constexpr int TARGETS = 8;
+
+struct SpreadArgs {
+  uint4* targets[TARGETS];  // Each shard's place for these queries, up to the first null.
+  const u32* slots;
+  u32 slot_count, rows, batch, first_point;
+};
+
 // Grid: the slice's points / 32, by the steps, by the polynomial tiles.
 template <bool TENSOR>
-DEVICE void transpose_queries(const GemmArgs& args) {
+DEVICE void transpose_queries(const SpreadArgs& args) {
   const Place at;
   const int row = blockIdx.y * 32 + at.k * 8;
   const u32 query = blockIdx.z * 4 + at.g / 2;
@@ -88,9 +96,11 @@ DEVICE void transpose_queries(const GemmArgs& args) {
   __syncthreads();
   UNROLL (i, 8) {
     const int point = 4 * i + threadIdx.x / QUERY_STEP, vector = threadIdx.x % QUERY_STEP;
-    const u64 tile = (u64)(blockIdx.x * 32 + point) * args.poly_tiles + blockIdx.z;
-    args.queries[(tile * args.steps + blockIdx.y) * QUERY_STEP + vector] =
-        tile_row<QUERY_STEP>(point)[vector];
+    const u64 tile = (u64)(blockIdx.z * gridDim.x + blockIdx.x) * 32 + point;
+    const uint4 moved = tile_row<QUERY_STEP>(point)[vector];
+    UNROLL (t, TARGETS) {
+      if (args.targets[t]) args.targets[t][(tile * gridDim.y + blockIdx.y) * QUERY_STEP + vector] = moved;
+    }
   }
 }
 
@@ -103,10 +113,10 @@ KERNEL void __launch_bounds__(THREADS) transpose_table_tensor(GemmArgs args) {
 KERNEL void __launch_bounds__(THREADS) transpose_table_transposed(GemmArgs args) {
   transpose_table<false>(args);
 }
-KERNEL void __launch_bounds__(THREADS, QUERY_BLOCKS) transpose_queries_tensor(GemmArgs args) {
+KERNEL void __launch_bounds__(THREADS, QUERY_BLOCKS) transpose_queries_tensor(SpreadArgs args) {
   transpose_queries<true>(args);
 }
-KERNEL void __launch_bounds__(THREADS, QUERY_BLOCKS) transpose_queries_transposed(GemmArgs args) {
+KERNEL void __launch_bounds__(THREADS, QUERY_BLOCKS) transpose_queries_transposed(SpreadArgs args) {
   transpose_queries<false>(args);
 }
 

@@ -65,7 +65,7 @@ pub fn kernel_names(file: &str) -> Vec<String> {
         ),
         "row_select_hopper" => with(stem, "_2 _4"),
         "unpack" => with("", "unpack_key unpack_query load_plaintext"),
-        "finish" => with("", "finish"),
+        "finish" => with("", "finish add_lanes"),
         "ceilings" => with("ceiling_", "memory multiply tensor ntt"),
         _ => match stem.strip_suffix("_op") {
             Some(tree) => with(tree, "_inverse _digits _forward _accumulate"),

@@ -3,12 +3,13 @@
 use super::kernels::{Kernels, LIMB_BYTES};
 use super::memory::{self, Memory, STREAMS};
 use crate::Result;
+use crate::backend::grid::schedule::Task;
 use crate::math::{LIMBS, N};
 use crate::protocol::backend::{Step, input};
 use crate::protocol::plan::{CIPHERTEXT_BYTES, Plan, TreeKernels};
 use crate::protocol::wire;
 use bytemuck::Pod;
-use cudarc::driver::{CudaEvent, CudaStream, result};
+use cudarc::driver::{CudaEvent, CudaStream, result, sys};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -40,6 +41,12 @@ pub struct Launcher {
 }
 
 impl Launcher {
+    /// Makes this card the thread's current one, and gives one of its streams.
+    pub fn bind(&self, stream: usize) -> Result<sys::CUstream> {
+        self.streams[stream].context().bind_to_thread()?;
+        Ok(self.streams[stream].cu_stream())
+    }
+
     pub fn launch<const P: usize, const M: usize>(
         &self,
         stream: usize,
@@ -49,7 +56,7 @@ impl Launcher {
         args: Args<P, M>,
     ) -> Result<()> {
         let (function, stream) =
-            (self.kernels.functions[name].cu_function(), self.streams[stream].cu_stream());
+            (self.kernels.functions[name].cu_function(), self.bind(stream)?);
         let (grid, block) = ((x as u32, y as u32, z as u32), (THREADS as u32, 1, 1));
         let mut words = args.words();
         // SAFETY: `words` is the kernel's argument struct, and its pointers lead into buffers
@@ -70,7 +77,7 @@ impl Launcher {
     /// Copies from pageable memory, which the driver has read by the time that this returns.
     pub fn upload(&self, to: u64, data: &[impl Pod]) -> Result<()> {
         // SAFETY: each caller's buffer was sized for its data.
-        Ok(unsafe { result::memcpy_htod_async(to, data, self.streams[0].cu_stream()) }?)
+        Ok(unsafe { result::memcpy_htod_async(to, data, self.bind(0)?) }?)
     }
 
     /// `message` is the device address of the seed, then the packed residues.
@@ -86,41 +93,59 @@ impl Launcher {
         )
     }
 
-    /// Makes the other stream wait for all that `stream` has queued.
-    fn hand_over(&self, stream: usize) -> Result<()> {
+    /// Makes `waiter`, which may be on another card, wait for all that `stream` has queued.
+    pub fn signal(&self, stream: usize, waiter: &CudaStream) -> Result<()> {
         self.junction.record(&self.streams[stream])?;
-        Ok(self.streams[1 - stream].wait(&self.junction)?)
+        Ok(waiter.wait(&self.junction)?)
     }
 
-    /// Queues the steps of one phase, for a batch that uses the buffers of this `turn`.
+    /// Makes the other stream wait for all that `stream` has queued.
+    pub fn hand_over(&self, stream: usize) -> Result<()> {
+        self.signal(stream, &self.streams[1 - stream])
+    }
+
+    /// Queues a task, for a batch that uses the buffers of this `turn`.
     ///
     /// Each stream takes half of the queries through the trees. One half's blocks then fill the
     /// multiprocessors that the other leaves idle at the end of each level.
-    pub fn phase(&self, steps: &[Step], batch: usize, turn: usize) -> Result<()> {
+    pub fn run(&self, Task { steps, queries, .. }: &Task, turn: usize) -> Result<()> {
+        // Kernels count slots from query 0, even where only the task's own are held.
+        let absent = if memory::holds_own_slots(&self.plan) { queries.start } else { 0 };
+        let absent_bytes = (absent * self.plan.shape.slots()) as u64 * CIPHERTEXT_BYTES;
+        let slots = self.memory.at.slots.wrapping_sub(absent_bytes);
+        let middle = queries.start + queries.len().div_ceil(2);
         self.hand_over(0)?;
         for &step in steps {
             if step == Step::RowSelect {
-                self.row_select(batch)?;
+                self.p_major(queries.len())?;
                 continue;
             }
-            let halves = [0..batch.div_ceil(2), batch.div_ceil(2)..batch];
+            let halves = [queries.start..middle, middle..queries.end];
             for (stream, queries) in
                 halves.into_iter().enumerate().filter(|(_, half)| !half.is_empty())
             {
-                self.step(step, &Share { stream, queries, turn })?;
+                self.step(step, &Share { stream, queries, turn, slots })?;
             }
         }
         self.hand_over(1)
+    }
+
+    /// Adds the lanes in the transit buffer to those of these queries.
+    pub fn add_lanes(&self, queries: Range<usize>) -> Result<()> {
+        let (lanes, at) = (self.plan.table().lanes(), &self.memory.at);
+        let own = at.lanes + (queries.start * lanes) as u64 * CIPHERTEXT_BYTES;
+        let args = Args { pointers: [own, at.transit], numbers: [] };
+        self.launch(0, "add_lanes", [queries.len() * lanes * 2 * LIMBS, 1, 1], 0, args)
     }
 
     fn step(&self, step: Step, share: &Share) -> Result<()> {
         let (shape, at) = (&self.plan.shape, &self.memory.at);
         let (stream, count) = (share.stream, share.queries.len());
         let skip =
-            |base: u64, bytes_for_each: u64| base + share.queries.start as u64 * bytes_for_each;
+            |base: u64, bytes_for_each: u64| base.wrapping_add(share.queries.start as u64 * bytes_for_each);
         match step {
             Step::UnpackQuery => {
-                let slots = skip(at.slots, shape.slots() as u64 * CIPHERTEXT_BYTES);
+                let slots = skip(share.slots, shape.slots() as u64 * CIPHERTEXT_BYTES);
                 let pointers =
                     [slots, skip(at.input[share.turn], 4 * input::stride(shape) as u64), at.tables];
                 let args = Args {
@@ -155,8 +180,9 @@ impl Launcher {
             ),
             Step::Finish => {
                 let replies = skip(at.replies[share.turn], wire::Reply::body_bytes(shape) as u64);
-                let lanes = skip(at.lanes, shape.lanes() as u64 * CIPHERTEXT_BYTES);
-                let args = Args { pointers: [replies, lanes, at.tables], numbers: [shape.columns] };
+                let table = self.plan.table();
+let lanes = skip(at.lanes, table.lanes() as u64 * CIPHERTEXT_BYTES);
+                let args = Args { pointers: [replies, lanes, at.tables], numbers: [table.columns] };
                 self.launch(stream, "finish", [count * shape.planes, 2, 1], 3 * LIMB_BYTES, args)
             }
         }
@@ -181,7 +207,7 @@ impl Launcher {
         // `TreeArgs` of `cuda/tree.cuh`.
         let args = |first| Args {
             pointers: [
-                at.slots,
+                share.slots,
                 at.selectors,
                 at.lanes,
                 at.keys,
@@ -194,7 +220,7 @@ impl Launcher {
             numbers: [
                 shape.slots(),
                 shape.rows,
-                shape.columns,
+                plan.table().columns,
                 shape.planes,
                 input::stride(shape),
                 index,
@@ -244,4 +270,6 @@ struct Share {
     stream: usize,
     queries: Range<usize>,
     turn: usize,
+    /// Where query 0's slots are, or would be.
+    slots: u64,
 }

@@ -2,6 +2,7 @@
 
 use super::constants::TABLES_BYTES;
 use crate::Result;
+use crate::backend::grid::schedule::{expanded, folded};
 use crate::math::{LIMBS, N};
 use crate::protocol::backend::{IN_FLIGHT, input};
 use crate::protocol::plan::{CIPHERTEXT_BYTES, POLY_BYTES, Plan, RowSelKernel};
@@ -29,12 +30,33 @@ pub fn slice_points(plan: &Plan, batch: usize) -> usize {
     (plan.profile.slice_points * 32 / batch.next_power_of_two().max(4)).min(POINTS / STREAMS)
 }
 
-/// Bytes of one slice's transposed queries, and of its products.
-pub fn slice_bytes(plan: &Plan, batch: usize) -> (u64, u64) {
-    let ((rows, lanes), points) = (plan.shape.padded(), slice_points(plan, batch));
-    let polys = (2 * batch).next_multiple_of(POLY_TILE);
-    let bytes = |count: usize| (points * polys * size_of::<u32>()) as u64 * count as u64;
-    (bytes(rows), bytes(lanes))
+/// Bytes of one slice of this many queries of a batch, with `count` rows or lanes.
+fn slice_bytes(plan: &Plan, batch: usize, queries: usize, count: usize) -> u64 {
+    let polys = (2 * queries).next_multiple_of(POLY_TILE);
+    (slice_points(plan, batch) * polys * size_of::<u32>()) as u64 * count as u64
+}
+
+/// Bytes of one slice of this many transposed queries of a batch.
+pub fn query_bytes(plan: &Plan, batch: usize, queries: usize) -> u64 {
+    slice_bytes(plan, batch, queries, plan.table().padded().0)
+}
+
+/// Where a stream's transposed queries start in the scratch buffer. Their products follow.
+pub fn slice_offset(plan: &Plan, batch: usize, stream: usize) -> u64 {
+    let (rows, lanes) = plan.table().padded();
+    stream as u64 * slice_bytes(plan, batch, batch, rows + lanes)
+}
+
+/// Whether a shard gets the others' queries transposed, and so holds only its own slots.
+pub fn holds_own_slots(plan: &Plan) -> bool {
+    plan.grid.split && plan.rowsel != RowSelKernel::PMajor
+}
+
+/// One stream's room for the slices that it transposes for other rows of shards.
+pub fn outbox_bytes(plan: &Plan, batch: usize) -> u64 {
+    let others = if holds_own_slots(plan) { plan.grid.rows as u64 - 1 } else { 0 };
+    // The first shard has the most rows.
+    others * query_bytes(&Plan { shard: 0, ..plan.clone() }, batch, expanded(plan, batch, 0).len())
 }
 
 /// Digit polynomials that each stream's operation-level kernels have room for.
@@ -74,6 +96,8 @@ pub struct Buffers<T> {
     pub slots: T,
     pub selectors: T,
     pub lanes: T,
+    /// Slices on their way to other rows of shards, and then those rows' lanes on their way in.
+    pub transit: T,
     /// Serves in turn for loading, for the operation-level kernels and for RowSel's slices.
     pub scratch: T,
     /// Twiddles and shifts.
@@ -86,26 +110,28 @@ pub type Sizes = Buffers<u64>;
 
 impl Sizes {
     pub fn new(plan: &Plan) -> Self {
-        let (shape, batch) = (&plan.shape, plan.max_batch);
-        let (table, slices) = match (plan.rowsel, shape.padded()) {
-            (RowSelKernel::PMajor, _) => ((shape.rows * shape.lanes()) as u64 * POLY_BYTES, 0),
+        let (shape, own, batch) = (&plan.shape, plan.table(), plan.max_batch);
+        let most = |bytes: &dyn Fn(usize) -> u64| (1..=batch).map(bytes).max().unwrap_or(0);
+        let (table, slices) = match (plan.rowsel, own.padded()) {
+            (RowSelKernel::PMajor, _) => ((own.rows * own.lanes()) as u64 * POLY_BYTES, 0),
             (_, (rows, lanes)) => {
-                let slices = (1..=batch)
-                    .map(|batch| slice_bytes(plan, batch))
-                    .map(|(queries, products)| queries + products);
                 let table = (rows * lanes) as u64 * POLY_BYTES + SPARE_STEPS * TABLE_STEP_BYTES;
-                (table, STREAMS as u64 * slices.max().unwrap_or(0))
+                (table, most(&|batch| slice_offset(plan, batch, STREAMS)))
             }
         };
-        let (polys, plaintexts) = loading_bytes(shape);
+        let expanding = if holds_own_slots(plan) { expanded(plan, batch, 0).len() } else { batch };
+        let summing = if plan.grid.rows > 1 { folded(plan, batch, 0).len() } else { 0 };
+        let outboxes = STREAMS as u64 * most(&|batch| outbox_bytes(plan, batch));
+        let (polys, plaintexts) = loading_bytes(&own);
         let ciphertexts = |count: usize| count as u64 * CIPHERTEXT_BYTES;
         Self {
             table,
             keys: ciphertexts(plan.key_slots * shape.preset.key_rows()),
             key_messages: (key_stages(plan) * key_stage_bytes(plan)) as u64,
-            slots: ciphertexts(batch * shape.slots()),
+            slots: ciphertexts(expanding * shape.slots()),
             selectors: ciphertexts(batch * 2 * shape.bit_slots().max(1)),
-            lanes: ciphertexts(batch * shape.lanes()),
+            lanes: ciphertexts(batch * own.lanes()),
+transit: ciphertexts(summing * own.lanes()).max(outboxes).max(ALIGNMENT),
             scratch: slices
                 .max(polys + plaintexts)
                 .max(STREAMS as u64 * op_bytes(plan).iter().sum::<u64>()),
@@ -133,6 +159,7 @@ impl<T> Buffers<T> {
             slots: f(&self.slots),
             selectors: f(&self.selectors),
             lanes: f(&self.lanes),
+            transit: f(&self.transit),
             scratch: f(&self.scratch),
             tables: f(&self.tables),
             input: self.input.each_ref().map(&mut f),

@@ -2,13 +2,17 @@
 
 mod ceilings;
 mod constants;
+mod crew;
 mod kernels;
 mod keys;
 mod launch;
+mod link;
 mod memory;
 mod nvrtc;
+mod peers;
 mod row_select;
 mod runtime;
+mod shard;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +24,7 @@ use crate::{Error, Result};
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::{CudaContext, DriverError, result, sys};
 use nvrtc::Nvrtc;
+use shard::Shard;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
@@ -34,7 +39,15 @@ fn describe(error: DriverError) -> String {
     format!("{:?} ({})", error.0, text.unwrap_or_default())
 }
 
+/// Makes shards that share a card exchange by copies, as those on different cards do.
+const COPIES_VARIABLE: &str = "GPIR_PEER_COPIES";
+
 pub(super) fn find() -> Result<Vec<Found>> {
+    Ok(cards()?.into_iter().map(|card| Found { device: Box::new(card), hardware: true }).collect())
+}
+
+/// The cards that can run the kernels.
+pub fn cards() -> Result<Vec<CudaDevice>> {
     let unavailable = |reason: String| BackendKind::Cuda.unavailable(reason);
     // SAFETY: this only tries to load the driver's library. Without it, cudarc would panic.
     if !unsafe { sys::is_culib_present() } {
@@ -59,7 +72,7 @@ pub(super) fn find() -> Result<Vec<Found>> {
     for ordinal in 0..count {
         let device = CudaDevice::new(ordinal, nvrtc.clone())?;
         if device.architecture >= 80 {
-            found.push(Found { device: Box::new(device), hardware: true });
+            found.push(device);
         }
     }
     if found.is_empty() {
@@ -70,13 +83,16 @@ pub(super) fn find() -> Result<Vec<Found>> {
     Ok(found)
 }
 
-struct CudaDevice {
+#[derive(Clone)]
+pub struct CudaDevice {
     ordinal: usize,
     /// The compute capability, as in sm_90.
     architecture: u32,
     /// The card's true sizes, with default tuning.
     profile: Profile,
     nvrtc: Arc<Nvrtc>,
+    /// Whether its shards store straight into each other's buffers.
+    stores: bool,
     /// Made on first use: a context takes memory and time on a card that may not be chosen.
     context: OnceCell<Arc<CudaContext>>,
 }
@@ -117,8 +133,21 @@ impl CudaDevice {
             architecture,
             profile,
             nvrtc,
+            stores: std::env::var_os(COPIES_VARIABLE).is_none(),
             context: OnceCell::new(),
         })
+    }
+
+    fn allocate(&self, plan: &Plan) -> Result<Shard> {
+        let compiler =
+            kernels::Compiler { nvrtc: self.nvrtc.clone(), architecture: self.architecture };
+        Shard::new(self.context()?, compiler, plan)
+    }
+
+    fn load(&self, plan: &Plan, plaintexts: Plaintexts) -> Result<Shard> {
+        let shard = self.allocate(plan)?;
+        let load = |lanes, tile: &[u8]| shard.launcher.load_plaintexts(lanes, tile);
+        shard::for_each_tile(plan, plaintexts, load).map(|()| shard)
     }
 
     fn context(&self) -> Result<&Arc<CudaContext>> {
@@ -163,8 +192,6 @@ impl Device for CudaDevice {
     }
 
     fn start(self: Box<Self>, plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>> {
-        let compiler =
-            kernels::Compiler { nvrtc: self.nvrtc.clone(), architecture: self.architecture };
-        Ok(Box::new(runtime::Cuda::start(self.context()?, compiler, plan, plaintexts)?))
+        Ok(Box::new(runtime::Cuda::new(vec![self.load(plan, plaintexts)?], Box::new(link::Alone))?))
     }
 }

@@ -2,16 +2,18 @@
 
 use super::kernels::LIMB_BYTES;
 use super::launch::{Args, Launcher};
-use super::memory::{self, POINTS, POLY_TILE, STREAMS, TABLE_STEP_BYTES};
+use super::memory::{self, POINTS, POLY_TILE, TABLE_STEP_BYTES};
 use crate::Result;
 use crate::math::LIMBS;
-use crate::protocol::plan::{POLY_BYTES, RowSelKernel};
+use crate::protocol::plan::{CIPHERTEXT_BYTES, POLY_BYTES, RowSelKernel};
 use crate::protocol::profile::Profile;
 use crate::protocol::shape::{LANE_TILE, ROW_TILE, Shape};
 use std::ops::Range;
 
 /// Points in a block of the transpositions.
 const TRANSPOSED_POINTS: usize = 32;
+/// Buffers that one launch can transpose queries into.
+const TARGETS: usize = 8;
 
 /// The padded tile of a transposition that moves this many rows or lanes.
 const fn transposing_bytes(count: usize) -> usize {
@@ -60,7 +62,7 @@ impl Tiling {
 impl Launcher {
     /// Loads the lanes of one tile.
     pub fn load_plaintexts(&self, lanes: Range<usize>, plaintexts: &[u8]) -> Result<()> {
-        let (shape, at) = (&self.plan.shape, &self.memory.at);
+        let (shape, at) = (&self.plan.table(), &self.memory.at);
         let packed = at.scratch + memory::loading_bytes(shape).0;
         self.upload(packed, plaintexts)?;
         let transform = |polys| {
@@ -78,14 +80,6 @@ impl Launcher {
         self.launch(0, &name, [POINTS / TRANSPOSED_POINTS, steps, 2], 0, args)
     }
 
-    pub fn row_select(&self, batch: usize) -> Result<()> {
-        if self.plan.rowsel == RowSelKernel::PMajor {
-            self.p_major(batch)
-        } else {
-            self.gemm(batch)
-        }
-    }
-
     /// `GemmArgs` of `cuda/fragments.cuh`.
     fn gemm_args(
         &self,
@@ -95,12 +89,12 @@ impl Launcher {
         first_point: usize,
         teams: usize,
     ) -> Args<5, 9> {
-        let shape = &self.plan.shape;
+        let shape = self.plan.table();
         let (steps, lane_tiles) =
             (shape.rows.div_ceil(ROW_TILE), shape.lanes().div_ceil(LANE_TILE));
         let poly_tiles = (2 * batch).div_ceil(POLY_TILE);
         let numbers = [
-            shape.slots(),
+            self.plan.shape.slots(),
             shape.rows,
             lanes,
             batch,
@@ -113,50 +107,56 @@ impl Launcher {
         Args { pointers, numbers }
     }
 
-    fn p_major(&self, batch: usize) -> Result<()> {
-        let (lanes, at) = (self.plan.shape.lanes(), &self.memory.at);
+    pub fn p_major(&self, batch: usize) -> Result<()> {
+        let (lanes, at) = (self.plan.table().lanes(), &self.memory.at);
+let slots = at.slots + self.plan.block().rows.start as u64 * CIPHERTEXT_BYTES;
         // A thread has four points of one query, or one point of four.
         let (queries, points) = if batch <= 2 { (1, 4) } else { (4, 1) };
         let grid = [batch.div_ceil(queries) * lanes.div_ceil(32), POINTS / 32 / points, 1];
-        let args = self.gemm_args([at.table, 0, 0, at.slots, at.lanes], lanes, batch, 0, 0);
+        let args = self.gemm_args([at.table, 0, 0, slots, at.lanes], lanes, batch, 0, 0);
         self.launch(0, &format!("row_select_p_major_{queries}"), grid, 0, args)
     }
 
-    /// Slices of points take turns on the streams, so one's transpositions overlap another's GEMM.
-    fn gemm(&self, batch: usize) -> Result<()> {
-        let (shape, profile, at) = (&self.plan.shape, &self.plan.profile, &self.memory.at);
-        let hopper =
-            self.kernels.hopper && profile.warpgroups && self.plan.rowsel == RowSelKernel::Tensor;
-        let (tiling, points) =
-            (Tiling::new(shape, batch, profile, hopper), memory::slice_points(&self.plan, batch));
-        let (query_bytes, product_bytes) = memory::slice_bytes(&self.plan, batch);
-        let name = match tiling.warpgroups {
-            true => format!("row_select_hopper_{}", tiling.tiles),
-            false => format!("row_select_{}_{}", self.plan.rowsel, tiling.tiles),
-        };
-        let transposing =
-            |tiles| [points / TRANSPOSED_POINTS, tiles, (2 * batch).div_ceil(POLY_TILE)];
-
-        for (first_point, stream) in (0..POINTS).step_by(points).zip((0..STREAMS).cycle()) {
-            let queries = at.scratch + stream as u64 * (query_bytes + product_bytes);
-            let pointers = [at.table, queries, queries + query_bytes, at.slots, at.lanes];
-            let args = self.gemm_args(pointers, shape.lanes(), batch, first_point, tiling.teams);
-            self.launch(
-                stream,
-                &format!("transpose_queries_{}", self.plan.rowsel),
-                transposing(shape.rows.div_ceil(ROW_TILE)),
-                transposing_bytes(ROW_TILE),
-                args,
-            )?;
-            self.launch(stream, &name, [tiling.blocks, points, 1], tiling.shared_bytes, args)?;
-            self.launch(
-                stream,
-                "transpose_products",
-                transposing(shape.lanes().div_ceil(LANE_TILE)),
-                transposing_bytes(LANE_TILE),
-                args,
-            )?;
+    /// Transposes one slice of some rows of the first `queries` in the slots, into every target.
+    pub fn transpose_queries(
+        &self,
+        stream: usize,
+        batch: usize,
+        first_point: usize,
+        queries: usize,
+        rows: Range<usize>,
+        targets: &[u64],
+    ) -> Result<()> {
+        let (points, steps) = (memory::slice_points(&self.plan, batch), rows.len().div_ceil(ROW_TILE));
+        let grid = [points / TRANSPOSED_POINTS, steps, (2 * queries).div_ceil(POLY_TILE)];
+        let name = format!("transpose_queries_{}", self.plan.rowsel);
+        for targets in targets.chunks(TARGETS) {
+            // `SpreadArgs` of `cuda/transpose.cu`.
+            let mut pointers = [0; TARGETS + 1];
+            pointers[..targets.len()].copy_from_slice(targets);
+            pointers[TARGETS] = self.memory.at.slots + rows.start as u64 * CIPHERTEXT_BYTES;
+            let numbers = [self.plan.shape.slots(), rows.len(), queries, first_point];
+            self.launch(stream, &name, grid, transposing_bytes(ROW_TILE), Args { pointers, numbers })?;
         }
         Ok(())
+    }
+
+    /// Multiplies one slice of transposed queries by the table, and puts the products in the lanes.
+    pub fn multiply(&self, stream: usize, batch: usize, first_point: usize) -> Result<()> {
+        let (plan, table, at) = (&self.plan, self.plan.table(), &self.memory.at);
+        let hopper = self.kernels.hopper && plan.profile.warpgroups && plan.rowsel == RowSelKernel::Tensor;
+        let (tiling, points) = (Tiling::new(&table, batch, &plan.profile, hopper), memory::slice_points(plan, batch));
+        let name = match tiling.warpgroups {
+            true => format!("row_select_hopper_{}", tiling.tiles),
+            false => format!("row_select_{}_{}", plan.rowsel, tiling.tiles),
+        };
+        let queries = at.scratch + memory::slice_offset(plan, batch, stream);
+        let products = queries + memory::query_bytes(plan, batch, batch);
+        let pointers = [at.table, queries, products, at.slots, at.lanes];
+        let args = self.gemm_args(pointers, table.lanes(), batch, first_point, tiling.teams);
+        self.launch(stream, &name, [tiling.blocks, points, 1], tiling.shared_bytes, args)?;
+        let tiles = (table.lanes().div_ceil(LANE_TILE), (2 * batch).div_ceil(POLY_TILE));
+        let grid = [points / TRANSPOSED_POINTS, tiles.0, tiles.1];
+        self.launch(stream, "transpose_products", grid, transposing_bytes(LANE_TILE), args)
     }
 }

@@ -1,23 +1,23 @@
-//! Running batches: a graph for each batch size, pinned staging, and copies on their own streams.
-//! Nothing is allocated on the device after `start`, and only `collect` waits for it.
+//! Running batches on the shards of this process: a graph for each batch size, pinned staging, and
+//! copies on their own streams. Nothing is allocated on a card after the start.
 
-use super::constants;
-use super::kernels::{Compiler, Kernels, Variant};
-use super::keys::KeyStages;
-use super::launch::Launcher;
-use super::memory::{Memory, Sizes};
-use crate::protocol::backend::{Backend, Ceilings, IN_FLIGHT, Output, Phases, Plaintexts, Step};
-use crate::protocol::plan::Plan;
+use super::crew::Crew;
+use super::link::{Alone, Link};
+use super::shard::Shard;
+use crate::backend::grid::schedule::{self, Stage};
+use crate::protocol::backend::{Backend, Ceilings, IN_FLIGHT, Output, Phases, Step};
 use crate::protocol::profile::Profile;
-use crate::protocol::shape::LANE_TILE;
 use crate::protocol::wire;
-use crate::rlwe::PLAINTEXT_BYTES;
 use crate::{Error, Result};
 use cudarc::driver::sys::{self, CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
-use cudarc::driver::{CudaContext, CudaEvent, CudaGraph, CudaStream, PinnedHostSlice, result};
+use cudarc::driver::{CudaEvent, CudaGraph, CudaStream, PinnedHostSlice, result};
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
+
+const PHASES: usize = 4;
+/// A shard's time is the median of this many runs.
+const TIMED_RUNS: usize = 9;
 
 /// What one of the batches in flight has to itself.
 struct Turn {
@@ -25,28 +25,26 @@ struct Turn {
     replies: PinnedHostSlice<u8>,
     /// Before each phase, and after the last.
     marks: Vec<CudaEvent>,
-    /// After the upload, after the steps, and after the download.
+    /// After the steps, and after the download.
     progress: CudaEvent,
 }
 
 /// What batches of one size run.
 struct Program {
-    steps: Vec<Step>,
-    /// One for each turn, or none if the profile has graphs off.
+    stages: Vec<Stage>,
+    /// One for each turn, or none if graphs are off. Each covers every shard.
     graphs: Vec<CudaGraph>,
 }
 
 pub struct Cuda {
     programs: HashMap<usize, Program>,
-    launcher: Launcher,
-    compiler: Compiler,
-    /// Every variant in use, since a graph does not keep its kernels loaded.
-    variants: Vec<Arc<Kernels>>,
-    uploads: Arc<CudaStream>,
+    /// The first one leads.
+    shards: Vec<Shard>,
+    link: Box<dyn Link>,
     downloads: Arc<CudaStream>,
-    key_stages: KeyStages,
     turns: Vec<Turn>,
-    next_turn: usize,
+    /// The size and the turn of the last batch.
+    last: Option<(usize, usize)>,
     /// The turn and the reply bytes of each batch in flight.
     in_flight: VecDeque<(usize, usize)>,
 }
@@ -55,167 +53,139 @@ pub struct Cuda {
 // ensures. Each method binds the context to its thread.
 unsafe impl Send for Cuda {}
 
+fn capture(stream: &Arc<CudaStream>, queue: impl Fn() -> Result<()>) -> Result<CudaGraph> {
+    stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+    let queued = queue();
+    let graph = stream.end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY);
+    queued?;
+    let graph = graph?.ok_or_else(|| Error::Device("CUDA captured no graph".into()))?;
+    graph.upload()?;
+    Ok(graph)
+}
+
+fn between(marks: &[CudaEvent]) -> Result<Duration> {
+    Ok(Duration::from_secs_f32(marks[0].elapsed_ms(&marks[1])?.max(0.0) / 1e3))
+}
+
 impl Cuda {
-    pub fn start(
-        context: &Arc<CudaContext>,
-        compiler: Compiler,
-        plan: &Plan,
-        plaintexts: Plaintexts,
-    ) -> Result<Self> {
-        let variant = Variant::new(plan.shape.preset, &plan.profile)?;
-        let kernels = Arc::new(compiler.load(context, variant, plan.profile.shared_bytes)?);
-        let streams = [context.new_stream()?, context.new_stream()?];
-        let memory = Memory::allocate(&streams[0], Sizes::new(plan))?;
+    pub fn new(shards: Vec<Shard>, link: Box<dyn Link>) -> Result<Self> {
+        shards.iter().try_for_each(Shard::synchronize)?;
+        let (context, sizes) = (shards[0].launcher.streams[0].context(), &shards[0].launcher.memory.sizes);
         let turn = |_| {
             let mark = |_| context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
-            let (words, bytes) =
-                (memory.sizes.input[0] as usize / 4, memory.sizes.replies[0] as usize);
-            // SAFETY: both are written before they are read. Without flags they are not
-            // write-combined, which would be very slow to read.
+            let (words, bytes) = (sizes.input[0] as usize / 4, sizes.replies[0] as usize);
+            // SAFETY: both are written before they are read. They are not write-combined, which
+            // would be very slow to read.
             let (input, replies) = unsafe {
                 (
-                    context.alloc_pinned_with_flags(words, 0)?,
+                    context.alloc_pinned_with_flags(words, sys::CU_MEMHOSTALLOC_PORTABLE)?,
                     context.alloc_pinned_with_flags(bytes, 0)?,
                 )
             };
             Ok(Turn {
                 input,
                 replies,
-                marks: (0..5).map(mark).collect::<Result<_, _>>()?,
+                marks: (0..=PHASES).map(mark).collect::<Result<_, _>>()?,
                 progress: context.new_event(None)?,
             })
         };
-        let turns = (0..IN_FLIGHT).map(turn).collect::<Result<_>>()?;
-        let launcher = Launcher {
-            plan: plan.clone(),
-            kernels: kernels.clone(),
-            memory,
-            streams,
-            junction: context.new_event(None)?,
-        };
-
-        launcher.upload(launcher.memory.at.tables, &constants::tables())?;
-        let lane_bytes = plan.shape.rows * PLAINTEXT_BYTES;
-        let mut tile = vec![0; LANE_TILE * lane_bytes];
-        for first in (0..plan.shape.lanes()).step_by(LANE_TILE) {
-            let lanes = first..plan.shape.lanes().min(first + LANE_TILE);
-            let tile = &mut tile[..lanes.len() * lane_bytes];
-            plaintexts(lanes.clone(), tile);
-            launcher.load_plaintexts(lanes, tile)?;
-        }
-        launcher.streams[0].synchronize()?;
         Ok(Self {
             programs: HashMap::new(),
-            key_stages: KeyStages::new(&launcher)?,
-            launcher,
-            compiler,
-            variants: vec![kernels],
-            uploads: context.new_stream()?,
+            turns: (0..IN_FLIGHT).map(turn).collect::<Result<_>>()?,
             downloads: context.new_stream()?,
-            turns,
-            next_turn: 0,
+            shards,
+            link,
+            last: None,
             in_flight: VecDeque::with_capacity(IN_FLIGHT),
         })
     }
 
-    fn stream(&self) -> Result<&Arc<CudaStream>> {
-        let stream = &self.launcher.streams[0];
-        stream.context().bind_to_thread()?;
-        Ok(stream)
+    fn crew(&self) -> Crew<'_> {
+        Crew::new(self.shards.iter().map(|shard| &shard.launcher), &*self.link)
     }
 
-    /// Queues the steps, with a mark between phases.
-    fn run(&self, steps: &[Step], batch: usize, turn: usize, capturing: bool) -> Result<()> {
-        let stream = self.stream()?.cu_stream();
+    /// Queues the stages, with a mark between phases.
+    fn run(&self, stages: &[Stage], batch: usize, turn: usize, capturing: bool) -> Result<()> {
+        let crew = self.crew();
         // A graph's own events order its nodes. Only external ones keep time.
         let flags =
             if capturing { sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL as u32 } else { 0 };
         for (phase, mark) in self.turns[turn].marks.iter().enumerate() {
+            let stream = crew.leader().bind(0)?;
             // SAFETY: the event and the stream are live, and share a context.
             unsafe { sys::cuEventRecordWithFlags(mark.cu_event(), stream, flags) }.result()?;
-            let mut phases = steps.chunk_by(|a, b| a.phase() == b.phase());
-            if let Some(steps) = phases.find(|steps| steps[0].phase() == phase) {
-                self.launcher.phase(steps, batch, turn)?;
+            if phase < PHASES {
+                crew.run(stages, phase, batch, turn)?;
             }
         }
         Ok(())
     }
 
-    fn capture(&self, steps: &[Step], batch: usize, turn: usize) -> Result<CudaGraph> {
-        let stream = self.stream()?;
-        stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
-        let queued = self.run(steps, batch, turn, true);
-        let graph = stream
-            .end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY);
-        queued?;
-        let graph = graph?.ok_or_else(|| Error::Device("CUDA captured no graph".into()))?;
-        graph.upload()?;
-        Ok(graph)
-    }
-
-    /// Takes on the launch settings of `profile`, within the memory that `start` took.
-    fn adopt(&mut self, profile: &Profile) -> Result<()> {
-        let plan = Plan { profile: profile.clone(), ..self.launcher.plan.clone() };
-        assert!(
-            Sizes::new(&plan).scratch <= self.launcher.memory.sizes.scratch,
-            "the profile needs more scratch"
-        );
-        let variant = Variant::new(plan.shape.preset, profile)?;
-        let known = self.variants.iter().position(|kernels| kernels.variant == variant);
-        let at = known.unwrap_or(self.variants.len());
-        if known.is_none() {
-            let kernels =
-                self.compiler.load(self.stream()?.context(), variant, profile.shared_bytes)?;
-            self.variants.push(Arc::new(kernels));
+    fn time_alone(&self, shard: &Shard, batch: usize, turn: usize) -> Result<Duration> {
+        let (crew, stream) = (Crew::new([&shard.launcher], &Alone), &shard.launcher.streams[0]);
+        let stages = &self.programs[&batch].stages;
+        let queue = || (0..PHASES).try_for_each(|phase| crew.run(stages, phase, batch, turn));
+        let graph = shard.launcher.plan.profile.graphs.then(|| capture(stream, queue)).transpose()?;
+        let mark = || stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
+        let mut marks = vec![mark()?];
+        for _ in 0..TIMED_RUNS {
+            graph.as_ref().map_or_else(queue, |graph| Ok(graph.launch()?))?;
+            marks.push(mark()?);
         }
-        (self.launcher.plan, self.launcher.kernels) = (plan, self.variants[at].clone());
-        Ok(())
+        let mut times: Vec<_> = marks.windows(2).map(between).collect::<Result<_>>()?;
+        times.sort_unstable();
+        if super::crew::knob("PHASES", 0) == 1 && shard.launcher.plan.shard == 0 {
+            let graphs: Vec<_> = (0..PHASES).map(|phase| capture(stream, || crew.run(stages, phase, batch, turn)).unwrap()).collect();
+            let mut marks = vec![mark()?];
+            for graph in graphs.iter().cycle().take(12) { graph.launch()?; marks.push(mark()?); }
+            eprintln!("alone {:?}", marks[8..].windows(2).map(between).collect::<Result<Vec<_>>>()?);
+        }
+        Ok(times[TIMED_RUNS / 2])
     }
 }
 
 impl Backend for Cuda {
     fn load_keys(&mut self, slot: usize, keys: &wire::Keys) -> Result<()> {
-        self.stream()?;
-        self.key_stages.load(&self.launcher, &self.uploads, slot, keys)
+        self.shards.iter_mut().try_for_each(|shard| shard.load_keys(slot, keys))
     }
 
     fn prepare(&mut self, batch: usize, steps: &[Step], profile: &Profile) -> Result<()> {
-        self.adopt(profile)?;
-        let turns = if profile.graphs { IN_FLIGHT } else { 0 };
-        let graphs =
-            (0..turns).map(|turn| self.capture(steps, batch, turn)).collect::<Result<_>>()?;
-        self.programs.insert(batch, Program { steps: steps.to_vec(), graphs });
+        self.shards.iter_mut().try_for_each(|shard| shard.adopt(profile))?;
+        let leader = &self.shards[0].launcher;
+        let stages = schedule::stages(&leader.plan, batch, steps);
+        let turns = if profile.graphs && self.link.captures() { IN_FLIGHT } else { 0 };
+        let graph = |turn| capture(&leader.streams[0], || self.run(&stages, batch, turn, true));
+        let graphs = (0..turns).map(graph).collect::<Result<_>>()?;
+        self.programs.insert(batch, Program { stages, graphs });
         Ok(())
     }
 
     fn submit(&mut self, batch: usize, input: &[u32]) -> Result<()> {
-        let (index, stream) = (self.next_turn, self.stream()?.clone());
-        let (at, turn) = (&self.launcher.memory.at, &mut self.turns[index]);
-        let staged = &mut turn.input.as_mut_slice()?[..input.len()];
+        let index = self.last.map_or(0, |(_, turn)| (turn + 1) % IN_FLIGHT);
+        let staged = &mut self.turns[index].input.as_mut_slice()?[..input.len()];
         staged.copy_from_slice(input);
         // SAFETY: this turn's last batch was collected, so nothing else uses its buffers.
-        unsafe { result::memcpy_htod_async(at.input[index], staged, self.uploads.cu_stream()) }?;
-        turn.progress.record(&self.uploads)?;
-        stream.wait(&turn.progress)?;
+        self.shards.iter().try_for_each(|shard| unsafe { shard.upload(index, staged) })?;
 
-        let program = &self.programs[&batch];
+        // A graph runs on the leader's stream, and each shard's keys come and go on its own.
+        let (crew, program) = (self.crew(), &self.programs[&batch]);
+        crew.gather(0)?;
         match program.graphs.get(index) {
             Some(graph) => graph.launch()?,
-            None => self.run(&program.steps, batch, index, false)?,
+            None => self.run(&program.stages, batch, index, false)?,
         }
+        crew.release(0)?;
 
-        let turn = &mut self.turns[index];
-        turn.progress.record(&stream)?;
+        let (leader, turn) = (&self.shards[0].launcher, &mut self.turns[index]);
+        turn.progress.record(&leader.streams[0])?;
         self.downloads.wait(&turn.progress)?;
-        let bytes = batch * wire::Reply::body_bytes(&self.launcher.plan.shape);
-        let staged = &mut turn.replies.as_mut_slice()?[..bytes];
+        let bytes = batch * wire::Reply::body_bytes(&leader.plan.shape);
+        let (staged, replies) = (&mut turn.replies.as_mut_slice()?[..bytes], leader.memory.at.replies[index]);
         // SAFETY: as above. `collect` and `drop` wait for the copy before they touch the buffer.
-        unsafe {
-            result::memcpy_dtoh_async(staged, at.replies[index], self.downloads.cu_stream())
-        }?;
+        unsafe { result::memcpy_dtoh_async(staged, replies, self.downloads.cu_stream()) }?;
         turn.progress.record(&self.downloads)?;
         self.in_flight.push_back((index, bytes));
-        self.next_turn = (index + 1) % IN_FLIGHT;
+        self.last = Some((batch, index));
         Ok(())
     }
 
@@ -224,9 +194,9 @@ impl Backend for Cuda {
             self.in_flight.pop_front().expect("the driver collects only what it submitted");
         let turn = &self.turns[index];
         turn.progress.synchronize()?;
-        let mut times = [Duration::ZERO; 4];
+        let mut times = [Duration::ZERO; PHASES];
         for (time, marks) in times.iter_mut().zip(turn.marks.windows(2)) {
-            *time = Duration::from_secs_f32(marks[0].elapsed_ms(&marks[1])?.max(0.0) / 1e3);
+            *time = between(marks)?;
         }
         Ok(Output {
             bodies: turn.replies.as_slice()?[..bytes].to_vec(),
@@ -235,8 +205,12 @@ impl Backend for Cuda {
     }
 
     fn ceilings(&mut self) -> Result<Option<Ceilings>> {
-        self.stream()?;
-        super::ceilings::measure(&self.launcher).map(Some)
+        super::ceilings::measure(&self.shards[0].launcher).map(Some)
+    }
+
+    fn shard_times(&mut self) -> Result<Vec<Duration>> {
+        let Some((batch, turn)) = self.last else { return Ok(Vec::new()) };
+        self.shards.iter().map(|shard| self.time_alone(shard, batch, turn)).collect()
     }
 
     #[cfg(test)]
@@ -246,14 +220,13 @@ impl Backend for Cuda {
         query: usize,
         index: usize,
     ) -> crate::rlwe::ciphertext::Ciphertext {
-        super::tests::read(&self.launcher, array, query, index)
+        super::tests::read(&self.shards[0].launcher, array, query, index)
     }
 }
 
 impl Drop for Cuda {
     fn drop(&mut self) {
-        for stream in [&self.uploads, &self.launcher.streams[0], &self.downloads] {
-            let _ = stream.synchronize();
-        }
+        self.shards.iter().for_each(|shard| _ = shard.synchronize());
+        let _ = self.downloads.synchronize();
     }
 }

@@ -6,6 +6,7 @@ use super::launch::Launcher;
 use super::nvrtc::Nvrtc;
 use super::row_select::Tiling;
 use crate::Preset;
+use crate::backend::grid::tests::{GRIDS, grids_give_the_unsharded_bytes};
 use crate::backend::suite::{self, Case};
 use crate::math::{LIMBS, N, PRIMES, Poly};
 use crate::protocol::backend::{Array, Device};
@@ -198,4 +199,36 @@ fn large_batches_agree_under_every_profile() {
         }
     }
     assert!(replies.iter().all(|each| *each == replies[0]));
+}
+
+/// With `stores` off, shards that share the card exchange as those on different cards do.
+fn check_grids(mut case: Case, rowsel: RowSelKernel, stores: bool, graphs: bool, sizes: &[usize]) {
+    let _turn = take_turn();
+    let card = super::CudaDevice { stores, ..super::cards().unwrap().swap_remove(0) };
+    let plan = case.plan(None, rowsel, Profile { graphs, ..card.profile() });
+    grids_give_the_unsharded_bytes(&card, &mut case, &plan, &GRIDS, sizes);
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn small_grids_agree() {
+    check_grids(Case::new(Preset::Compact, [5, 3, 2], 5), ROWSELS[0], false, true, &[5, 1]);
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn large_grids_agree_with_stores() {
+    check_grids(Case::new(Preset::Compact, [65, 67, 1], 18), ROWSELS[0], true, true, &[18, 5, 1]);
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn large_grids_agree_with_copies_and_no_graph() {
+    check_grids(Case::new(Preset::Paper, [65, 35, 2], 10), ROWSELS[1], false, false, &[10, 3]);
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn grids_agree_with_p_major() {
+    check_grids(Case::new(Preset::Compact, [9, 11, 2], 3), ROWSELS[2], true, true, &[3, 1]);
 }

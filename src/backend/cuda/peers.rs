@@ -1,0 +1,154 @@
+//! The cards of one process as a grid, linked by peer copies.
+
+use super::CudaDevice;
+use super::link::{Here, Link, Move};
+use super::runtime::Cuda;
+use crate::Result;
+use crate::backend::grid::{self, Member, PROBE_BYTES};
+use crate::protocol::backend::{Backend, Plaintexts};
+use crate::protocol::plan::Plan;
+use cudarc::driver::sys::{self, CUmemorytype::CU_MEMORYTYPE_UNIFIED};
+use cudarc::driver::{CudaContext, DevicePtr, result};
+
+/// One multiprocessor's time for an NTT and the work around it, measured on an H100.
+const NTT_SECONDS: f64 = 1.6e-6;
+
+struct Peers {
+    /// For each shard, the card whose other shards it stores into.
+    stores: Vec<Option<usize>>,
+    /// Whether no copy is staged through the host.
+    direct: bool,
+}
+
+/// Lets `from` reach the memory of `to`, and tells whether it can. If not, the driver stages
+/// copies through the host.
+fn grant(from: &CudaContext, to: &CudaContext) -> Result<bool> {
+    if from.ordinal() == to.ordinal() {
+        return Ok(true);
+    }
+    let (mut able, mut pool) = (0, std::ptr::null_mut());
+    from.bind_to_thread()?;
+    // SAFETY: both devices and contexts are live, and each call writes only what it is given.
+    unsafe {
+        sys::cuDeviceCanAccessPeer(&mut able, from.cu_device(), to.cu_device()).result()?;
+        if able == 0 {
+            return Ok(false);
+        }
+        match sys::cuCtxEnablePeerAccess(to.cu_ctx(), 0) {
+            sys::CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => {}
+            sys::CUresult::CUDA_ERROR_TOO_MANY_PEERS => return Ok(false),
+            other => other.result()?,
+        }
+        // A pool's memory has permissions of its own.
+        let access = sys::CUmemAccessDesc {
+            location: sys::CUmemLocation {
+                type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+                id: from.cu_device(),
+            },
+            flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+        };
+        sys::cuDeviceGetMemPool(&mut pool, to.cu_device()).result()?;
+        sys::cuMemPoolSetAccess(pool, &access, 1).result()?;
+    }
+    Ok(true)
+}
+
+impl Peers {
+    fn new(cards: &[CudaDevice]) -> Result<Self> {
+        let mut direct = true;
+        for (from, to) in cards.iter().flat_map(|from| cards.iter().map(move |to| (from, to))) {
+            direct &= grant(from.context()?, to.context()?)?;
+        }
+        let stores = cards.iter().map(|card| card.stores.then_some(card.ordinal));
+        Ok(Self { stores: stores.collect(), direct })
+    }
+}
+
+/// # Safety
+/// Both ends must lie inside live buffers.
+unsafe fn copy(Move { from, to, runs, bytes }: Move, stream: sys::CUstream) -> Result<()> {
+    if runs == 1 {
+        // SAFETY: the caller's promise.
+        return Ok(unsafe { result::memcpy_dtod_async(to.address, from.address, bytes as usize, stream) }?);
+    }
+    let copy = sys::CUDA_MEMCPY2D {
+        srcXInBytes: 0,
+        srcY: 0,
+        srcMemoryType: CU_MEMORYTYPE_UNIFIED,
+        srcHost: std::ptr::null(),
+        srcDevice: from.address,
+        srcArray: std::ptr::null_mut(),
+        srcPitch: from.pitch as usize,
+        dstXInBytes: 0,
+        dstY: 0,
+        dstMemoryType: CU_MEMORYTYPE_UNIFIED,
+        dstHost: std::ptr::null_mut(),
+        dstDevice: to.address,
+        dstArray: std::ptr::null_mut(),
+        dstPitch: to.pitch as usize,
+        WidthInBytes: bytes as usize,
+        Height: runs as usize,
+    };
+    // SAFETY: the caller's promise.
+    Ok(unsafe { sys::cuMemcpy2DAsync_v2(&copy, stream) }.result()?)
+}
+
+impl Link for Peers {
+    fn carry(&self, here: &Here, stream: usize, moves: &[Move]) -> Result<()> {
+        // Each sender starts with its next neighbour, so that no two write to one card at once.
+        let mut moves = moves.to_vec();
+        moves.sort_by_key(|it| (it.to.shard + here.len() - it.from.shard) % here.len());
+        for it in moves {
+            let sender = here[it.from.shard].expect("every shard is in this process");
+            // SAFETY: a move's ends follow from the plans that sized the buffers.
+            unsafe { copy(it.joined(), sender.bind(stream)?) }?;
+        }
+        Ok(())
+    }
+
+    /// Between cards, copy engines overlap the GEMM, where stores would hold multiprocessors for
+    /// as long as the link takes. Within a card, stores save reading the bytes again.
+    fn stores(&self, from: usize, to: usize) -> bool {
+        self.stores[from].is_some() && self.stores[from] == self.stores[to]
+    }
+
+    fn captures(&self) -> bool {
+        self.direct
+    }
+}
+
+impl Member for CudaDevice {
+    fn is_hardware(&self) -> bool {
+        true
+    }
+
+    fn ntt_seconds(&self) -> f64 {
+        NTT_SECONDS / self.profile.multiprocessors as f64
+    }
+
+    /// The slowest from a card to the next.
+    fn link(cards: &[Self]) -> Result<f64> {
+        Peers::new(cards)?;
+        let mut slowest = f64::INFINITY;
+        for pair in cards.windows(2) {
+            let (from, to) = (pair[0].context()?.new_stream()?, pair[1].context()?.new_stream()?);
+            let target = to.alloc_zeros::<u8>(PROBE_BYTES)?;
+            to.synchronize()?;
+            let source = from.alloc_zeros::<u8>(PROBE_BYTES)?;
+            let ends = (target.device_ptr(&to).0, source.device_ptr(&from).0);
+            slowest = slowest.min(grid::bytes_a_second(|| {
+                from.context().bind_to_thread()?;
+                // SAFETY: both buffers have this size, and outlive the wait.
+                unsafe { result::memcpy_dtod_async(ends.0, ends.1, PROBE_BYTES, from.cu_stream()) }?;
+                Ok(from.synchronize()?)
+            })?);
+        }
+        Ok(slowest)
+    }
+
+    fn start_grid(cards: &[Self], plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>> {
+        let link = Box::new(Peers::new(cards)?);
+        let load = |plan: &Plan, block: Plaintexts| cards[plan.shard].load(plan, block);
+        Ok(Box::new(Cuda::new(grid::load_shards(plan, plaintexts, load)?, link)?))
+    }
+}
