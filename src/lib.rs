@@ -64,12 +64,14 @@ pub use service::{Service, ServiceOptions};
 
 #[cfg(feature = "server")]
 pub use {
+    backend::grid::Sharding,
     backend::{BackendKind, DeviceInfo, devices},
     database::{
         Changes, Database, Format, Keying, MAX_KEY_BYTES, Probe, Summary, Syntax, read_keys,
     },
     protocol::backend::{Ceilings, Phases},
     protocol::driver::Answers,
+    protocol::grid::{Expansion, GridReport, LinkReport, ShardReport},
     protocol::plan::{MAX_BATCH, RowSelKernel, TreeKernels},
     protocol::profile::Profile,
     server::{Options, PlanReport, Server, TreeLevel, Tuning, tune},

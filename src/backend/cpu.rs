@@ -212,7 +212,9 @@ impl Cpu {
         let (query, rows) = (&mut self.queries[query], 2 * self.shape.preset.fold_gadget().digits);
         let (all, period, items) = match array {
             Array::Slots => (&mut query.slots, usize::MAX, items),
-            Array::Selectors => (&mut query.selectors, usize::MAX, items.start * rows..items.end * rows),
+            Array::Selectors => {
+                (&mut query.selectors, usize::MAX, items.start * rows..items.end * rows)
+            }
             Array::Lanes => (&mut query.lanes, self.block.table.columns, items),
         };
         all.resize_with(items.end.max(all.len()), Ciphertext::zero);
@@ -237,11 +239,22 @@ impl Shard for Cpu {
 
     fn export(&mut self, array: Array, query: usize, items: Range<usize>) -> Result<Vec<u32>> {
         let items = self.items(array, query, items);
-        Ok(items.iter().flat_map(|item| [item.a.residues(), item.b.residues()]).collect::<Vec<_>>().concat())
+        Ok(items
+            .iter()
+            .flat_map(|item| [item.a.residues(), item.b.residues()])
+            .collect::<Vec<_>>()
+            .concat())
     }
 
-    fn import(&mut self, array: Array, query: usize, items: Range<usize>, words: &[u32]) -> Result<()> {
-        let halves = self.items(array, query, items).into_iter().flat_map(|item| [&mut item.a, &mut item.b]);
+    fn import(
+        &mut self,
+        array: Array,
+        query: usize,
+        items: Range<usize>,
+        words: &[u32],
+    ) -> Result<()> {
+        let halves =
+            self.items(array, query, items).into_iter().flat_map(|item| [&mut item.a, &mut item.b]);
         for (half, words) in halves.zip(words.chunks_exact(LIMBS * N)) {
             *half = Poly::from_residues(words.to_vec());
         }
@@ -279,17 +292,16 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn works_in_submit(&self) -> bool {
+        true
+    }
+
     fn collect(&mut self) -> Result<Output> {
         Ok(self.done.pop_front().expect("the driver collects only what it submitted"))
     }
 
     #[cfg(test)]
-    fn read(
-        &mut self,
-        array: Array,
-        query: usize,
-        index: usize,
-    ) -> Ciphertext {
+    fn read(&mut self, array: Array, query: usize, index: usize) -> Ciphertext {
         let query = &self.queries[query];
         match array {
             Array::Slots => query.slots[index].clone(),

@@ -3,6 +3,7 @@
 use super::cpu::CpuDevice;
 use crate::protocol::backend::{Array, Backend, Device, Step};
 use crate::protocol::driver::{self, Driver, Table};
+use crate::protocol::grid::Grid;
 use crate::protocol::layout::{Layout, Packing};
 use crate::protocol::plan::{Plan, RowSelKernel, TreeKernels};
 use crate::protocol::profile::Profile;
@@ -58,7 +59,8 @@ impl Case {
         profile: Profile,
     ) -> Plan {
         let (max_batch, key_slots) = (self.lookups.len(), self.clients.len());
-        Plan { shape: self.layout.tables[0], max_batch, key_slots, kernels, rowsel, profile }
+        let (shape, grid) = (self.layout.tables[0], Grid::ONE);
+        Plan { shape, max_batch, key_slots, kernels, rowsel, profile, grid, shard: 0 }
     }
 
     fn start(&self, device: Box<dyn Device>, plan: &Plan) -> Box<dyn Backend> {

@@ -13,6 +13,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// A layout, and what else it takes to write its cells.
+#[derive(Clone)]
 pub struct Arrangement {
     pub layout: Layout,
     /// Empty unless the database is keyed.

@@ -141,7 +141,7 @@ pub trait Device {
     fn start(self: Box<Self>, plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>>;
 }
 
-/// A device with a table loaded. Calls take effect in order, and `submit` never waits.
+/// A device with a table loaded. Calls take effect in order.
 pub trait Backend: Send {
     /// Replaces the keys in a slot. Batches that were submitted earlier still see the old ones.
     /// It may wait for them, unless the plan has more key slots than one batch needs.
@@ -152,6 +152,12 @@ pub trait Backend: Send {
 
     /// Queues the upload, the prepared steps and the download of one batch.
     fn submit(&mut self, batch: usize, input: &[u32]) -> Result<()>;
+
+    /// Whether `submit` does the batch's work, and does not only queue it.
+    #[cfg_attr(not(feature = "service"), allow(dead_code))]
+    fn works_in_submit(&self) -> bool {
+        false
+    }
 
     /// Waits for the oldest batch that was submitted.
     fn collect(&mut self) -> Result<Output>;

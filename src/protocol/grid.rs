@@ -61,7 +61,8 @@ impl Grid {
         let modulus = wanted.min(shape.columns.next_power_of_two());
         let classes = share(modulus.min(shape.columns), shard % self.columns, self.columns);
         let rows = share(shape.rows, shard / self.columns, self.rows);
-        let mut block = Block { table: Shape { rows: rows.len(), ..*shape }, rows, classes, modulus };
+        let mut block =
+            Block { table: Shape { rows: rows.len(), ..*shape }, rows, classes, modulus };
         // A very narrow block gets empty columns, as room for its neighbours' winners.
         let rounds = shape.rounds().map(|round| block.round(round));
         let room = rounds.filter(|round| round.pairs > 0).map(|round| round.stride + round.pairs);
@@ -135,6 +136,18 @@ pub struct GridReport {
     pub links: Vec<LinkReport>,
 }
 
+impl fmt::Display for GridReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.rows, self.columns, self.copies) {
+            (1, 1, 1) => f.write_str("one device"),
+            (1, 1, copies) => write!(f, "{copies} whole copies"),
+            (rows, columns, _) => {
+                write!(f, "a {rows}x{columns} grid with ExpandQuery {}", self.expansion)
+            }
+        }
+    }
+}
+
 /// What one device holds.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -162,4 +175,3 @@ pub struct LinkReport {
     /// Bytes of ciphertexts in a full batch.
     pub bytes: u64,
 }
-

@@ -9,13 +9,16 @@ mod tune;
 pub use report::{PlanReport, TreeLevel};
 pub use tune::{Tuning, tune};
 
-use crate::backend::{self, BackendKind, DeviceInfo, Selection};
+use crate::backend::grid::{self, Sharding};
+use crate::backend::{BackendKind, DeviceInfo, Selection};
 use crate::protocol::backend::Ceilings;
 use crate::protocol::driver::{Answers, Driver, Table};
+use crate::protocol::grid::{Grid, GridReport};
 use crate::protocol::plan::{MAX_BATCH, Plan, RowSelKernel, TreeKernels};
 use crate::protocol::profile::Profile;
 use crate::{Database, Error, Layout, Preset, Result};
 use std::fmt;
+use std::time::Duration;
 
 /// The most clients whose keys a device may hold.
 const MAX_KEY_SLOTS: usize = 1 << 16;
@@ -38,6 +41,8 @@ pub struct Options {
     pub rowsel: Option<RowSelKernel>,
     /// By default the device's saved profile, or one that follows from its sizes.
     pub profile: Option<Profile>,
+    /// By default the backend's first device alone.
+    pub sharding: Sharding,
 }
 
 impl Options {
@@ -70,8 +75,12 @@ impl Options {
             kernels,
             rowsel,
             profile: profile.clone(),
+            grid: Grid::ONE,
+            shard: 0,
         };
-        Ok(layout.tables.iter().map(plan).collect())
+        let mut plans: Vec<_> = layout.tables.iter().map(plan).collect();
+        device.arrange(&mut plans, self.max_batch.or(self.key_slots).is_none())?;
+        Ok(plans)
     }
 }
 
@@ -85,7 +94,7 @@ pub struct Server {
 impl Server {
     /// What [`load`](Self::load) would do, without loading anything.
     pub fn plan(database: &Database, options: &Options) -> Result<PlanReport> {
-        let selection = backend::select(options.backend)?;
+        let selection = grid::select(options.backend, &options.sharding)?;
         let layout = database.layout(options.preset)?;
         PlanReport::new(&options.plans(&layout, &selection)?, &selection)
     }
@@ -93,7 +102,7 @@ impl Server {
     /// Lays the database out on a device. All device memory is taken here, and a database or
     /// batch that does not fit is refused before anything is loaded.
     pub fn load(database: &Database, options: &Options) -> Result<Self> {
-        let select = || backend::select(options.backend);
+        let select = || grid::select(options.backend, &options.sharding);
         Self::load_on(select()?, &select, database, options)
     }
 
@@ -104,9 +113,10 @@ impl Server {
         database: &Database,
         options: &Options,
     ) -> Result<Self> {
-        let arrangement = database.arrangement(options.preset)?;
+        let mut arrangement = (*database.arrangement(options.preset)?).clone();
+        let plans = options.plans(&arrangement.layout, &selection)?;
+        arrangement.layout.tables = plans.iter().map(|plan| plan.shape).collect();
         let layout = arrangement.layout.clone();
-        let plans = options.plans(&layout, &selection)?;
         let report = PlanReport::new(&plans, &selection)?;
         let (DeviceInfo { name, free_bytes, .. }, needed) = (selection.info, report.device_bytes);
         if let Some(free) = free_bytes.filter(|&free| free < needed) {
@@ -163,6 +173,14 @@ impl Server {
     pub fn ceilings(&mut self) -> Result<Option<Ceilings>> {
         self.expect_idle()?;
         self.driver.tables[0].backend.ceilings()
+    }
+
+    /// With several devices, the time that each shard of [`PlanReport::grid`] computes for in the
+    /// last batch. They run it again one after another, with no exchange.
+    pub fn shard_times(&mut self) -> Result<Vec<Duration>> {
+        self.expect_idle()?;
+        let times = |grid: &GridReport| self.driver.tables[grid.table].backend.shard_times();
+        self.report.grid.as_ref().map_or(Ok(Vec::new()), times)
     }
 
     fn expect_idle(&self) -> Result<()> {

@@ -4,6 +4,7 @@ use crate::Result;
 use crate::backend::{DeviceInfo, Selection};
 use crate::protocol::backend::Step;
 use crate::protocol::driver;
+use crate::protocol::grid::GridReport;
 use crate::protocol::plan::{
     CIPHERTEXT_BYTES, POLY_BYTES, Plan, RowSelKernel, TreeKernels, working_set,
 };
@@ -21,8 +22,10 @@ pub struct PlanReport {
     pub profile: Profile,
     /// The most queries in a batch.
     pub max_batch: usize,
-    /// The device memory needed.
+    /// The memory needed, on all devices together.
     pub device_bytes: u64,
+    /// With several devices, how they share the database.
+    pub grid: Option<GridReport>,
     /// RowSel's kernel.
     pub rowsel: RowSelKernel,
     /// The levels of both trees, table after table, in the order in which they run.
@@ -61,6 +64,7 @@ impl PlanReport {
             profile: plans[0].profile.clone(),
             max_batch: plans[0].max_batch,
             device_bytes: 0,
+            grid: selection.device.grid(plans)?,
             rowsel: plans[0].rowsel,
             levels: Vec::new(),
             expand_ntts: 0,

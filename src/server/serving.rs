@@ -44,6 +44,10 @@ impl Server {
         self.driver.hold_keys(id, keys).map(|()| held)
     }
 
+    pub(crate) fn works_in_submit(&self) -> bool {
+        self.driver.tables.iter().any(|table| table.backend.works_in_submit())
+    }
+
     pub(crate) fn key_slots(&self) -> usize {
         self.driver.plan().key_slots
     }

@@ -5,7 +5,7 @@
 
 use super::metrics::DatabaseMetrics;
 use super::queue::{Job, Queue};
-use crate::{BackendKind, Result, Server};
+use crate::{Result, Server};
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
@@ -61,8 +61,8 @@ impl<'a> Batcher<'a> {
 
     /// Waits while `running` runs, and tells whether to queue another batch behind it.
     fn next_is_due(&self, running: &Flight) -> bool {
-        // The CPU works inside `submit`, so a second batch would only hold up the first's replies.
-        if self.server.report().device.backend == BackendKind::Cpu {
+        // A second batch would only hold up the first's replies.
+        if self.server.works_in_submit() {
             return false;
         }
         // A size not yet seen counts as the next smaller one: too late an estimate delays replies.

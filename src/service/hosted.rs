@@ -80,7 +80,9 @@ impl Hosted {
     fn replace(&self, loader: &Loader, loaded: &mut Loaded) -> Result<()> {
         let Some(source) = loaded.source.reopen()? else { return Ok(()) };
         let Some(old) = &loaded.running else { return loader.fault.check() };
-        if source.database.layout(loader.options.engine.preset)? == old.version.layout {
+        if source.database.layout(loader.options.engine.preset)?.version()
+            == old.version.layout.version()
+        {
             info!("{:?} is unchanged", self.name);
         } else {
             let running = match self.load(loader, &source.database, 0) {
@@ -135,6 +137,7 @@ impl Hosted {
             "checking {:?} with {} on {} ({})",
             self.name, report.device.backend, report.device.name, report.reason,
         );
+        report.grid.iter().for_each(|grid| info!("{:?} lies on {grid}", self.name));
         Running::start(server, database, options, self.metrics.clone(), fault.clone())
     }
 

@@ -174,8 +174,8 @@ fn host(sources: Vec<(String, Source)>, metrics: &Metrics) -> Result<Vec<Hosted>
 }
 
 fn select(options: &ServiceOptions) -> Select {
-    let named = options.engine.backend;
-    Box::new(move || backend::select(named))
+    let engine = options.engine.clone();
+    Box::new(move || backend::grid::select(engine.backend, &engine.sharding))
 }
 
 /// The first failure that the service cannot recover from.

@@ -103,22 +103,31 @@ impl<'a> Crew<'a> {
             let (base, items) = match transfer.array {
                 Array::Slots => (self.address(shard, |at| at.slots), plan.shape.slots()),
                 Array::Selectors => (self.address(shard, |at| at.selectors), plan.shape.folds()),
-                Array::Lanes => (self.address(shard, |at| at.lanes), self.plans[shard].table().columns),
+                Array::Lanes => {
+                    (self.address(shard, |at| at.lanes), self.plans[shard].table().columns)
+                }
             };
             let address = base + (queries.start * planes * items + item) as u64 * item_bytes;
             End { shard, address, pitch: items as u64 * item_bytes }
         };
-        let (from, mut to) = (end(transfer.from, transfer.items.start), end(transfer.to, transfer.at));
+        let (from, mut to) =
+            (end(transfer.from, transfer.items.start), end(transfer.to, transfer.at));
         if transfer.sum {
             to.address = self.address(transfer.to, |at| at.transit);
         }
-        Move { from, to, runs: (queries.len() * planes) as u64, bytes: transfer.items.len() as u64 * item_bytes }
+        Move {
+            from,
+            to,
+            runs: (queries.len() * planes) as u64,
+            bytes: transfer.items.len() as u64 * item_bytes,
+        }
     }
 
     /// Slices of points take turns on the streams, so one's transpositions and exchange overlap
     /// another's GEMM.
     fn gemm(&self, batch: usize) -> Result<()> {
-        let (split, points) = (self.plans[0].grid.split, memory::slice_points(&self.plans[0], batch));
+        let (split, points) =
+            (self.plans[0].grid.split, memory::slice_points(&self.plans[0], batch));
         self.hand_over(0)?;
         for (first_point, stream) in (0..POINTS).step_by(points).zip((0..STREAMS).cycle()) {
             if split {
@@ -133,7 +142,7 @@ impl<'a> Crew<'a> {
                 self.link.carry(&self.here, stream, &moves)?;
                 self.meet(stream)?;
                 // Otherwise both streams would want the link at once, and then both leave it idle.
-                if knob("STAGGER", 1) == 1 { self.hand_over(stream)?; }
+                self.hand_over(stream)?;
             }
             self.launchers().try_for_each(|it| it.multiply(stream, batch, first_point))?;
         }
@@ -143,18 +152,28 @@ impl<'a> Crew<'a> {
 
     /// Transposes a slice of the queries that `from` expanded, once for each row of shards that
     /// needs them. What it cannot store in place is added to `moves`.
-    fn spread(&self, from: usize, batch: usize, first_point: usize, stream: usize, moves: &mut Vec<Move>) -> Result<()> {
+    fn spread(
+        &self,
+        from: usize,
+        batch: usize,
+        first_point: usize,
+        stream: usize,
+        moves: &mut Vec<Move>,
+    ) -> Result<()> {
         let plan = &self.plans[from];
         let queries = schedule::expanded(plan, batch, from);
         let readers = if plan.grid.split { &self.plans[..] } else { &self.plans[from..=from] };
-        let mut outbox = self.address(from, |at| at.transit) + stream as u64 * memory::outbox_bytes(plan, batch);
+        let mut outbox =
+            self.address(from, |at| at.transit) + stream as u64 * memory::outbox_bytes(plan, batch);
         for row in readers.chunks(plan.grid.columns).filter(|_| !queries.is_empty()) {
             let bytes = memory::query_bytes(&row[0], batch, queries.len());
             let place = |to: &Plan| {
-                let slice = self.address(to.shard, |at| at.scratch) + memory::slice_offset(to, batch, stream);
+                let slice = self.address(to.shard, |at| at.scratch)
+                    + memory::slice_offset(to, batch, stream);
                 slice + memory::query_bytes(to, batch, queries.start)
             };
-            let (near, far): (Vec<_>, Vec<_>) = row.iter().partition(|to| to.shard == from || self.link.stores(from, to.shard));
+            let (near, far): (Vec<_>, Vec<_>) =
+                row.iter().partition(|to| to.shard == from || self.link.stores(from, to.shard));
             let mut targets: Vec<_> = near.into_iter().map(place).collect();
             if targets.is_empty() {
                 targets.push(outbox);
@@ -162,16 +181,24 @@ impl<'a> Crew<'a> {
             }
             // Every target is on the sender's own card.
             let end = |shard, address| End { shard, address, pitch: bytes };
-            let send = |to: &Plan| Move { from: end(from, targets[0]), to: end(to.shard, place(to)), runs: 1, bytes };
+            let send = |to: &Plan| Move {
+                from: end(from, targets[0]),
+                to: end(to.shard, place(to)),
+                runs: 1,
+                bytes,
+            };
             moves.extend(far.into_iter().map(send));
             if let Some(launcher) = self.here[from] {
-                launcher.transpose_queries(stream, batch, first_point, queries.len(), row[0].block().rows, &targets)?;
+                launcher.transpose_queries(
+                    stream,
+                    batch,
+                    first_point,
+                    queries.len(),
+                    row[0].block().rows,
+                    &targets,
+                )?;
             }
         }
         Ok(())
     }
-}
-
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(format!("K_{name}")).map_or(default, |it| it.parse().unwrap())
 }

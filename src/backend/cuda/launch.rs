@@ -55,8 +55,7 @@ impl Launcher {
         shared_bytes: usize,
         args: Args<P, M>,
     ) -> Result<()> {
-        let (function, stream) =
-            (self.kernels.functions[name].cu_function(), self.bind(stream)?);
+        let (function, stream) = (self.kernels.functions[name].cu_function(), self.bind(stream)?);
         let (grid, block) = ((x as u32, y as u32, z as u32), (THREADS as u32, 1, 1));
         let mut words = args.words();
         // SAFETY: `words` is the kernel's argument struct, and its pointers lead into buffers
@@ -141,8 +140,9 @@ impl Launcher {
     fn step(&self, step: Step, share: &Share) -> Result<()> {
         let (shape, at) = (&self.plan.shape, &self.memory.at);
         let (stream, count) = (share.stream, share.queries.len());
-        let skip =
-            |base: u64, bytes_for_each: u64| base.wrapping_add(share.queries.start as u64 * bytes_for_each);
+        let skip = |base: u64, bytes_for_each: u64| {
+            base.wrapping_add(share.queries.start as u64 * bytes_for_each)
+        };
         match step {
             Step::UnpackQuery => {
                 let slots = skip(share.slots, shape.slots() as u64 * CIPHERTEXT_BYTES);
@@ -181,7 +181,7 @@ impl Launcher {
             Step::Finish => {
                 let replies = skip(at.replies[share.turn], wire::Reply::body_bytes(shape) as u64);
                 let table = self.plan.table();
-let lanes = skip(at.lanes, table.lanes() as u64 * CIPHERTEXT_BYTES);
+                let lanes = skip(at.lanes, table.lanes() as u64 * CIPHERTEXT_BYTES);
                 let args = Args { pointers: [replies, lanes, at.tables], numbers: [table.columns] };
                 self.launch(stream, "finish", [count * shape.planes, 2, 1], 3 * LIMB_BYTES, args)
             }

@@ -131,7 +131,7 @@ impl Sizes {
             slots: ciphertexts(expanding * shape.slots()),
             selectors: ciphertexts(batch * 2 * shape.bit_slots().max(1)),
             lanes: ciphertexts(batch * own.lanes()),
-transit: ciphertexts(summing * own.lanes()).max(outboxes).max(ALIGNMENT),
+            transit: ciphertexts(summing * own.lanes()).max(outboxes).max(ALIGNMENT),
             scratch: slices
                 .max(polys + plaintexts)
                 .max(STREAMS as u64 * op_bytes(plan).iter().sum::<u64>()),

@@ -69,7 +69,9 @@ impl Peers {
 unsafe fn copy(Move { from, to, runs, bytes }: Move, stream: sys::CUstream) -> Result<()> {
     if runs == 1 {
         // SAFETY: the caller's promise.
-        return Ok(unsafe { result::memcpy_dtod_async(to.address, from.address, bytes as usize, stream) }?);
+        return Ok(unsafe {
+            result::memcpy_dtod_async(to.address, from.address, bytes as usize, stream)
+        }?);
     }
     let copy = sys::CUDA_MEMCPY2D {
         srcXInBytes: 0,
@@ -139,7 +141,9 @@ impl Member for CudaDevice {
             slowest = slowest.min(grid::bytes_a_second(|| {
                 from.context().bind_to_thread()?;
                 // SAFETY: both buffers have this size, and outlive the wait.
-                unsafe { result::memcpy_dtod_async(ends.0, ends.1, PROBE_BYTES, from.cu_stream()) }?;
+                unsafe {
+                    result::memcpy_dtod_async(ends.0, ends.1, PROBE_BYTES, from.cu_stream())
+                }?;
                 Ok(from.synchronize()?)
             })?);
         }

@@ -109,7 +109,7 @@ impl Launcher {
 
     pub fn p_major(&self, batch: usize) -> Result<()> {
         let (lanes, at) = (self.plan.table().lanes(), &self.memory.at);
-let slots = at.slots + self.plan.block().rows.start as u64 * CIPHERTEXT_BYTES;
+        let slots = at.slots + self.plan.block().rows.start as u64 * CIPHERTEXT_BYTES;
         // A thread has four points of one query, or one point of four.
         let (queries, points) = if batch <= 2 { (1, 4) } else { (4, 1) };
         let grid = [batch.div_ceil(queries) * lanes.div_ceil(32), POINTS / 32 / points, 1];
@@ -127,7 +127,8 @@ let slots = at.slots + self.plan.block().rows.start as u64 * CIPHERTEXT_BYTES;
         rows: Range<usize>,
         targets: &[u64],
     ) -> Result<()> {
-        let (points, steps) = (memory::slice_points(&self.plan, batch), rows.len().div_ceil(ROW_TILE));
+        let (points, steps) =
+            (memory::slice_points(&self.plan, batch), rows.len().div_ceil(ROW_TILE));
         let grid = [points / TRANSPOSED_POINTS, steps, (2 * queries).div_ceil(POLY_TILE)];
         let name = format!("transpose_queries_{}", self.plan.rowsel);
         for targets in targets.chunks(TARGETS) {
@@ -136,7 +137,13 @@ let slots = at.slots + self.plan.block().rows.start as u64 * CIPHERTEXT_BYTES;
             pointers[..targets.len()].copy_from_slice(targets);
             pointers[TARGETS] = self.memory.at.slots + rows.start as u64 * CIPHERTEXT_BYTES;
             let numbers = [self.plan.shape.slots(), rows.len(), queries, first_point];
-            self.launch(stream, &name, grid, transposing_bytes(ROW_TILE), Args { pointers, numbers })?;
+            self.launch(
+                stream,
+                &name,
+                grid,
+                transposing_bytes(ROW_TILE),
+                Args { pointers, numbers },
+            )?;
         }
         Ok(())
     }
@@ -144,8 +151,10 @@ let slots = at.slots + self.plan.block().rows.start as u64 * CIPHERTEXT_BYTES;
     /// Multiplies one slice of transposed queries by the table, and puts the products in the lanes.
     pub fn multiply(&self, stream: usize, batch: usize, first_point: usize) -> Result<()> {
         let (plan, table, at) = (&self.plan, self.plan.table(), &self.memory.at);
-        let hopper = self.kernels.hopper && plan.profile.warpgroups && plan.rowsel == RowSelKernel::Tensor;
-        let (tiling, points) = (Tiling::new(&table, batch, &plan.profile, hopper), memory::slice_points(plan, batch));
+        let hopper =
+            self.kernels.hopper && plan.profile.warpgroups && plan.rowsel == RowSelKernel::Tensor;
+        let (tiling, points) =
+            (Tiling::new(&table, batch, &plan.profile, hopper), memory::slice_points(plan, batch));
         let name = match tiling.warpgroups {
             true => format!("row_select_hopper_{}", tiling.tiles),
             false => format!("row_select_{}_{}", plan.rowsel, tiling.tiles),

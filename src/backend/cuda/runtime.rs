@@ -56,7 +56,8 @@ unsafe impl Send for Cuda {}
 fn capture(stream: &Arc<CudaStream>, queue: impl Fn() -> Result<()>) -> Result<CudaGraph> {
     stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
     let queued = queue();
-    let graph = stream.end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY);
+    let graph =
+        stream.end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY);
     queued?;
     let graph = graph?.ok_or_else(|| Error::Device("CUDA captured no graph".into()))?;
     graph.upload()?;
@@ -70,7 +71,8 @@ fn between(marks: &[CudaEvent]) -> Result<Duration> {
 impl Cuda {
     pub fn new(shards: Vec<Shard>, link: Box<dyn Link>) -> Result<Self> {
         shards.iter().try_for_each(Shard::synchronize)?;
-        let (context, sizes) = (shards[0].launcher.streams[0].context(), &shards[0].launcher.memory.sizes);
+        let (context, sizes) =
+            (shards[0].launcher.streams[0].context(), &shards[0].launcher.memory.sizes);
         let turn = |_| {
             let mark = |_| context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
             let (words, bytes) = (sizes.input[0] as usize / 4, sizes.replies[0] as usize);
@@ -125,7 +127,8 @@ impl Cuda {
         let (crew, stream) = (Crew::new([&shard.launcher], &Alone), &shard.launcher.streams[0]);
         let stages = &self.programs[&batch].stages;
         let queue = || (0..PHASES).try_for_each(|phase| crew.run(stages, phase, batch, turn));
-        let graph = shard.launcher.plan.profile.graphs.then(|| capture(stream, queue)).transpose()?;
+        let graph =
+            shard.launcher.plan.profile.graphs.then(|| capture(stream, queue)).transpose()?;
         let mark = || stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
         let mut marks = vec![mark()?];
         for _ in 0..TIMED_RUNS {
@@ -134,12 +137,6 @@ impl Cuda {
         }
         let mut times: Vec<_> = marks.windows(2).map(between).collect::<Result<_>>()?;
         times.sort_unstable();
-        if super::crew::knob("PHASES", 0) == 1 && shard.launcher.plan.shard == 0 {
-            let graphs: Vec<_> = (0..PHASES).map(|phase| capture(stream, || crew.run(stages, phase, batch, turn)).unwrap()).collect();
-            let mut marks = vec![mark()?];
-            for graph in graphs.iter().cycle().take(12) { graph.launch()?; marks.push(mark()?); }
-            eprintln!("alone {:?}", marks[8..].windows(2).map(between).collect::<Result<Vec<_>>>()?);
-        }
         Ok(times[TIMED_RUNS / 2])
     }
 }
@@ -180,7 +177,8 @@ impl Backend for Cuda {
         turn.progress.record(&leader.streams[0])?;
         self.downloads.wait(&turn.progress)?;
         let bytes = batch * wire::Reply::body_bytes(&leader.plan.shape);
-        let (staged, replies) = (&mut turn.replies.as_mut_slice()?[..bytes], leader.memory.at.replies[index]);
+        let (staged, replies) =
+            (&mut turn.replies.as_mut_slice()?[..bytes], leader.memory.at.replies[index]);
         // SAFETY: as above. `collect` and `drop` wait for the copy before they touch the buffer.
         unsafe { result::memcpy_dtoh_async(staged, replies, self.downloads.cu_stream()) }?;
         turn.progress.record(&self.downloads)?;

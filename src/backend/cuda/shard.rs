@@ -79,7 +79,9 @@ impl Shard {
         let Launcher { memory, streams, junction, .. } = &self.launcher;
         self.launcher.bind(0)?;
         // SAFETY: the caller's promise, and the buffer was sized for the largest batch.
-        unsafe { result::memcpy_htod_async(memory.at.input[turn], pinned, self.uploads.cu_stream()) }?;
+        unsafe {
+            result::memcpy_htod_async(memory.at.input[turn], pinned, self.uploads.cu_stream())
+        }?;
         junction.record(&self.uploads)?;
         Ok(streams[0].wait(junction)?)
     }
@@ -95,7 +97,8 @@ impl Shard {
         let known = self.variants.iter().position(|kernels| kernels.variant == variant);
         let at = known.unwrap_or(self.variants.len());
         if known.is_none() {
-            let kernels = self.compiler.load(self.uploads.context(), variant, profile.shared_bytes)?;
+            let kernels =
+                self.compiler.load(self.uploads.context(), variant, profile.shared_bytes)?;
             self.variants.push(Arc::new(kernels));
         }
         (self.launcher.plan, self.launcher.kernels) = (plan, self.variants[at].clone());

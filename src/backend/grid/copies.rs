@@ -48,6 +48,10 @@ impl Backend for Copies {
         Ok(())
     }
 
+    fn works_in_submit(&self) -> bool {
+        self.copies[0].works_in_submit()
+    }
+
     /// The phases are the slowest copy's.
     fn collect(&mut self) -> Result<Output> {
         let busy = self.in_flight.pop_front().expect("the driver collects only what it submitted");

@@ -32,7 +32,9 @@ impl Sharding {
         let (rows, columns) = self.shards.unwrap_or((1, 1));
         let (shards, named) = (rows.saturating_mul(columns), self.devices.len());
         if !(1..=MAX_DEVICES).contains(&shards) || named > MAX_DEVICES {
-            return Err(Error::Usage(format!("a server uses from 1 to {MAX_DEVICES} shards and devices")));
+            return Err(Error::Usage(format!(
+                "a server uses from 1 to {MAX_DEVICES} shards and devices"
+            )));
         }
         if named > 0 && shards > 1 && named != shards {
             return Err(Error::Usage(format!(
@@ -43,7 +45,12 @@ impl Sharding {
     }
 }
 
-fn gather<M: Member>(first: Selection, all: Vec<M>, numbers: Vec<usize>, sharding: &Sharding) -> Result<Selection> {
+fn gather<M: Member>(
+    first: Selection,
+    all: Vec<M>,
+    numbers: Vec<usize>,
+    sharding: &Sharding,
+) -> Result<Selection> {
     let Selection { info: DeviceInfo { backend, .. }, reason, .. } = first;
     let member = |&number: &usize| {
         all.get(number).cloned().ok_or_else(|| {
@@ -60,7 +67,8 @@ fn gather<M: Member>(first: Selection, all: Vec<M>, numbers: Vec<usize>, shardin
         1 => Box::new(members.remove(0)),
         _ => Box::new(Devices::new(members, numbers, sharding)),
     };
-    let info = DeviceInfo { backend, name: device.name(), hardware, free_bytes: device.bytes_free()? };
+    let info =
+        DeviceInfo { backend, name: device.name(), hardware, free_bytes: device.bytes_free()? };
     Ok(Selection { device, info, reason })
 }
 
@@ -69,6 +77,7 @@ pub struct Devices<M> {
     /// Members with the same number share their memory.
     numbers: Vec<usize>,
     grids: Vec<Grid>,
+    named: Option<(usize, usize)>,
     link: OnceCell<f64>,
 }
 
@@ -93,7 +102,7 @@ impl<M: Member> Devices<M> {
     pub fn new(members: Vec<M>, numbers: Vec<usize>, sharding: &Sharding) -> Self {
         let mut grids = planner::grids(members.len(), sharding.shards, sharding.expansion);
         grids.retain(|grid| M::STANDS_ALONE || grid.copies == 1);
-        Self { members, numbers, grids, link: OnceCell::new() }
+        Self { members, numbers, grids, named: sharding.shards, link: OnceCell::new() }
     }
 
     fn rates(&self) -> Result<Rates> {
@@ -156,14 +165,15 @@ impl<M: Member> Device for Devices<M> {
             let sharers = self.numbers.iter().filter(|&other| other == number).count() as u64;
             Ok(member.bytes_free()?.map(|free| free / sharers))
         };
-        let rooms: Vec<_> = self.members.iter().zip(&self.numbers).map(room).collect::<Result<_>>()?;
+        let rooms: Vec<_> =
+            self.members.iter().zip(&self.numbers).map(room).collect::<Result<_>>()?;
         Ok(rooms.into_iter().flatten().min().map(|room| room * self.members.len() as u64))
     }
 
     fn arrange(&self, plans: &mut [Plan], any_batch: bool) -> Result<()> {
-        let (rates, main) = (self.rates()?, largest(plans));
+        let (rates, main, tables) = (self.rates()?, largest(plans), plans.len());
         let on_grid = |&grid: &Grid| {
-            let mut plan = rates.on_grid(&plans[main], grid)?;
+            let mut plan = rates.on_grid(&plans[main], grid, tables)?;
             if any_batch {
                 // Each copy reads the whole table for its share, so each needs a batch of its own.
                 plan.max_batch = MAX_BATCH.min(plan.max_batch * grid.copies);
@@ -171,20 +181,21 @@ impl<M: Member> Device for Devices<M> {
             }
             Some(plan)
         };
-        let chosen = self.best(self.grids.iter().filter_map(on_grid).collect())?.ok_or_else(|| {
-            let (shape, devices) = (plans[main].shape, self.members.len());
-            Error::Usage(match self.grids[..] {
-                [] => "a cluster holds a grid, and not whole copies; leave --shards out".into(),
-                _ => format!(
-                    "the database has {} cell(s), which cannot be cut into this grid of {devices} shards; use fewer",
-                    shape.rows * shape.columns
-                ),
-            })
-        })?;
+        let chosen = match (self.best(self.grids.iter().filter_map(on_grid).collect())?, self.named)
+        {
+            (Some(plan), _) => plan,
+            (None, None) => plans[main].clone(),
+            (None, Some((rows, columns))) => {
+                let cells = plans[main].shape.rows * plans[main].shape.columns;
+                return Err(Error::Usage(format!(
+                    "the database has {cells} cell(s), too few for a {rows}x{columns} grid; use fewer shards"
+                )));
+            }
+        };
         // Another table follows the largest, unless it is so small that one device is faster.
         for (_, plan) in plans.iter_mut().enumerate().filter(|&(table, _)| table != main) {
             (plan.max_batch, plan.key_slots) = (chosen.max_batch, chosen.key_slots);
-            let ways = [chosen.grid, Grid::ONE].map(|grid| rates.on_grid(plan, grid));
+            let ways = [chosen.grid, Grid::ONE].map(|grid| rates.on_grid(plan, grid, tables));
             *plan = rates.fastest(ways.into_iter().flatten()).expect("one device takes any shape");
         }
         plans[main] = chosen;
@@ -211,7 +222,13 @@ impl<M: Member> Device for Devices<M> {
             copies,
             expansion: if split || copies > 1 { Expansion::Split } else { Expansion::Repeated },
             link_bytes_per_s: self.rates()?.link_bytes_per_s,
-            shards: self.members.iter().zip(&self.numbers).zip(parts(plan)).map(shard).collect::<Result<_>>()?,
+            shards: self
+                .members
+                .iter()
+                .zip(&self.numbers)
+                .zip(parts(plan))
+                .map(shard)
+                .collect::<Result<_>>()?,
             links: schedule::links(plan),
         }))
     }

@@ -54,7 +54,11 @@ pub trait Member: Device + Clone + 'static {
     fn link(members: &[Self]) -> Result<f64>;
 
     /// Starts shard i on member i. `plaintexts` gives the whole table's.
-    fn start_grid(members: &[Self], plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>>;
+    fn start_grid(
+        members: &[Self],
+        plan: &Plan,
+        plaintexts: Plaintexts,
+    ) -> Result<Box<dyn Backend>>;
 }
 
 /// The best rate of a few runs of `send`, which moves `PROBE_BYTES`.

@@ -29,7 +29,8 @@ impl Rates {
         // The GEMM's warps take two runs of lane tiles, of one length.
         let (rows, lanes) = (table.padded().0, table.lanes().next_multiple_of(2 * LANE_TILE));
 
-        let gathered = (batch - expanded) * table.rows + (folded - expanded.min(folded)) * 2 * shape.bit_slots();
+        let gathered = (batch - expanded) * table.rows
+            + (folded - expanded.min(folded)) * 2 * shape.bit_slots();
         let summed = (grid.rows - 1) * folded * table.lanes();
         let merged = folded * shape.planes * block.classes.len() * grid.columns.ilog2() as usize;
         let transposed = expanded * if grid.split { shape.rows } else { table.rows };
@@ -41,19 +42,26 @@ impl Rates {
         let sending = |count| count as f64 * CIPHERTEXT_BYTES as f64 / self.link_bytes_per_s;
         let meeting = if grid == Grid::ONE { 0.0 } else { MEETING_SECONDS };
         // Expanded queries arrive while RowSel runs. Sums and winners overlap nothing.
-        let batch_seconds = trees * self.ntt_seconds + row_select.max(sending(gathered)) + sending(summed + merged) + meeting;
+        let batch_seconds = trees * self.ntt_seconds
+            + row_select.max(sending(gathered))
+            + sending(summed + merged)
+            + meeting;
         batch_seconds / plan.max_batch as f64
     }
 
     /// The plan on this grid, in the fastest accepted shape that has as many cells. Every shard
     /// reads every query, so a wide grid does better with fewer rows than one device does.
-    pub fn on_grid(&self, plan: &Plan, grid: Grid) -> Option<Plan> {
+    pub fn on_grid(&self, plan: &Plan, grid: Grid, tables: usize) -> Option<Plan> {
         if grid.shards() == 1 {
             return Some(Plan { grid, ..plan.clone() });
         }
         let cells = plan.shape.rows * plan.shape.columns;
-        let shapes = (1..=MAX_SLOTS.min(cells)).map(|rows| Shape { rows, columns: cells.div_ceil(rows), ..plan.shape });
-        let shapes = shapes.filter(|shape| grid.cuts(shape) && shape.is_accepted());
+        let shapes = (1..=MAX_SLOTS.min(cells)).map(|rows| Shape {
+            rows,
+            columns: cells.div_ceil(rows),
+            ..plan.shape
+        });
+        let shapes = shapes.filter(|shape| grid.cuts(shape) && shape.is_accepted(tables));
         self.fastest(shapes.map(|shape| Plan { shape, grid, ..plan.clone() }))
     }
 
@@ -64,7 +72,11 @@ impl Rates {
 }
 
 /// The ways to use all of `devices` that the user has left open.
-pub fn grids(devices: usize, shards: Option<(usize, usize)>, expansion: Option<Expansion>) -> Vec<Grid> {
+pub fn grids(
+    devices: usize,
+    shards: Option<(usize, usize)>,
+    expansion: Option<Expansion>,
+) -> Vec<Grid> {
     let mut grids = Vec::new();
     // Naming an expansion asks for a grid.
     if shards.map_or(expansion.is_none(), |shards| shards == (1, 1)) {
@@ -72,8 +84,11 @@ pub fn grids(devices: usize, shards: Option<(usize, usize)>, expansion: Option<E
     }
     for rows in (1..=devices).filter(|&rows| devices.is_multiple_of(rows)) {
         for way in [Expansion::Split, Expansion::Repeated] {
-            let grid = Grid { rows, columns: devices / rows, copies: 1, split: way == Expansion::Split };
-            if shards.is_none_or(|shards| shards == (rows, grid.columns)) && expansion.is_none_or(|named| named == way) {
+            let grid =
+                Grid { rows, columns: devices / rows, copies: 1, split: way == Expansion::Split };
+            if shards.is_none_or(|shards| shards == (rows, grid.columns))
+                && expansion.is_none_or(|named| named == way)
+            {
                 grids.push(grid);
             }
         }

@@ -108,7 +108,13 @@ fn overlap(a: Range<usize>, b: Range<usize>) -> Range<usize> {
     a.start.max(b.start)..a.end.min(b.end)
 }
 
-fn copy(from: usize, to: usize, array: Array, queries: Range<usize>, items: Range<usize>) -> Transfer {
+fn copy(
+    from: usize,
+    to: usize,
+    array: Array,
+    queries: Range<usize>,
+    items: Range<usize>,
+) -> Transfer {
     Transfer { from, to, array, queries, at: items.start, items, sum: false }
 }
 
@@ -159,9 +165,8 @@ impl Builder<'_> {
         let (grid, mut transfers) = (self.plan.grid, Vec::new());
         for from in self.shards().filter(|_| grid.split) {
             let (own, rounds) = (expanded(self.plan, self.batch, from), 0..self.plan.shape.folds());
-            let slots = |to: usize| {
-                copy(from, to, Array::Slots, own.clone(), self.blocks[to].rows.clone())
-            };
+            let slots =
+                |to: usize| copy(from, to, Array::Slots, own.clone(), self.blocks[to].rows.clone());
             let selectors = |to| {
                 let queries = overlap(own.clone(), self.folded_by(to));
                 copy(from, to, Array::Selectors, queries, rounds.clone())

@@ -25,7 +25,13 @@ pub trait Shard: Backend {
     /// Items of one query, as whole limbs in turn. Only the same backend can read them further.
     fn export(&mut self, array: Array, query: usize, items: Range<usize>) -> Result<Vec<u32>>;
 
-    fn import(&mut self, array: Array, query: usize, items: Range<usize>, words: &[u32]) -> Result<()>;
+    fn import(
+        &mut self,
+        array: Array,
+        query: usize,
+        items: Range<usize>,
+        words: &[u32],
+    ) -> Result<()>;
 }
 
 pub struct Staged<S> {
@@ -101,6 +107,10 @@ impl<S: Shard> Backend for Staged<S> {
         Ok(())
     }
 
+    fn works_in_submit(&self) -> bool {
+        true
+    }
+
     fn collect(&mut self) -> Result<Output> {
         Ok(self.done.pop_front().expect("the driver collects only what it submitted"))
     }
@@ -119,7 +129,12 @@ impl<S: Shard> Backend for Staged<S> {
     }
 
     #[cfg(test)]
-    fn read(&mut self, array: Array, query: usize, index: usize) -> crate::rlwe::ciphertext::Ciphertext {
+    fn read(
+        &mut self,
+        array: Array,
+        query: usize,
+        index: usize,
+    ) -> crate::rlwe::ciphertext::Ciphertext {
         self.shards[0].read(array, query, index)
     }
 }

@@ -24,10 +24,12 @@ pub fn grids_give_the_unsharded_bytes<M: Member>(
     sizes: &[usize],
 ) {
     let expected = case.check_batches(Box::new(CpuDevice), plan, sizes);
-    let both = |&(rows, columns)| [true, false].map(|split| Grid { rows, columns, copies: 1, split });
+    let both =
+        |&(rows, columns)| [true, false].map(|split| Grid { rows, columns, copies: 1, split });
     for grid in grids.iter().flat_map(both).chain([Grid { copies: 2, ..Grid::ONE }]) {
         let count = grid.shards() * grid.copies;
-        let device = Devices::new(vec![member.clone(); count], vec![0; count], &Sharding::default());
+        let device =
+            Devices::new(vec![member.clone(); count], vec![0; count], &Sharding::default());
         let replies = case.check_batches(Box::new(device), &Plan { grid, ..plan.clone() }, sizes);
         assert!(replies == expected, "{grid:?} under {plan:?}");
     }
@@ -53,14 +55,21 @@ fn bracket(plan: &Plan) -> String {
     };
     let mut shards: Vec<Vec<String>> = super::shard_plans(plan).map(lanes).collect();
     for stage in schedule::stages(plan, 1, &driver::steps(plan, 1)) {
-        for Transfer { from, to, items, at, .. } in stage.transfers.into_iter().filter(|it| it.array == Array::Lanes) {
+        for Transfer { from, to, items, at, .. } in
+            stage.transfers.into_iter().filter(|it| it.array == Array::Lanes)
+        {
             let moved = shards[from][items].to_vec();
             shards[to][at..at + moved.len()].clone_from_slice(&moved);
         }
-        for (task, step) in stage.tasks.iter().flat_map(|task| task.steps.iter().map(move |step| (task, step))) {
-            let (Step::FoldRound(round, _), lanes) = (step, &mut shards[task.shard]) else { continue };
+        for (task, step) in
+            stage.tasks.iter().flat_map(|task| task.steps.iter().map(move |step| (task, step)))
+        {
+            let (Step::FoldRound(round, _), lanes) = (step, &mut shards[task.shard]) else {
+                continue;
+            };
             for left in 0..round.pairs {
-                lanes[left] = format!("({} {}:{})", lanes[left], round.index, lanes[left + round.stride]);
+                lanes[left] =
+                    format!("({} {}:{})", lanes[left], round.index, lanes[left + round.stride]);
             }
         }
     }
@@ -84,12 +93,16 @@ const PCIE: Rates = Rates { link_bytes_per_s: 25e9, ..NVLINK };
 
 /// Of 2,000-byte records.
 fn gibibytes(count: u64) -> Plan {
-    plan(Shape::choose(Preset::Compact, (count << 30).div_ceil(14_000), 1).unwrap(), Grid::ONE, 32)
+    plan(
+        Shape::choose(Preset::Compact, (count << 30).div_ceil(14_000), 1, 1).unwrap(),
+        Grid::ONE,
+        32,
+    )
 }
 
 fn choice(rates: Rates, plan: &Plan, devices: usize, expansion: Option<Expansion>) -> Plan {
     let grids = planner::grids(devices, None, expansion);
-    rates.fastest(grids.into_iter().filter_map(|grid| rates.on_grid(plan, grid))).unwrap()
+    rates.fastest(grids.into_iter().filter_map(|grid| rates.on_grid(plan, grid, 1))).unwrap()
 }
 
 #[test]
@@ -106,8 +119,9 @@ fn the_link_decides_between_split_and_repeated() {
 fn shards_hold_equal_shares_of_a_shape_with_room_for_the_database() {
     for (size, devices) in [(8, 3), (8, 4), (8, 8), (256, 32)] {
         let whole = gibibytes(size);
-        let (plan, cells) = (choice(NVLINK, &whole, devices, None), |shape: Shape| shape.rows * shape.columns);
-        assert!(plan.shape.is_accepted() && cells(plan.shape) >= cells(whole.shape));
+        let (plan, cells) =
+            (choice(NVLINK, &whole, devices, None), |shape: Shape| shape.rows * shape.columns);
+        assert!(plan.shape.is_accepted(1) && cells(plan.shape) >= cells(whole.shape));
         for part in super::shard_plans(&plan) {
             let share = (devices * cells(part.table())) as f64 / cells(whole.shape) as f64;
             assert!((0.93..1.05).contains(&share), "{share} in {part:?}");
@@ -118,7 +132,8 @@ fn shards_hold_equal_shares_of_a_shape_with_room_for_the_database() {
 #[test]
 fn with_repeated_expansion_only_winners_travel_and_they_merge_in_a_tree() {
     let plan = Plan { grid: Grid { columns: 4, ..Grid::ONE }, ..gibibytes(8) };
-    let links: Vec<_> = schedule::links(&plan).iter().map(|it| (it.from, it.to, it.bytes)).collect();
+    let links: Vec<_> =
+        schedule::links(&plan).iter().map(|it| (it.from, it.to, it.bytes)).collect();
     let winners = 32 * CIPHERTEXT_BYTES;
     assert_eq!(links, [(1, 0, winners), (2, 0, winners), (3, 1, winners)]);
 }

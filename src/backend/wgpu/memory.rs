@@ -134,8 +134,16 @@ pub struct Squad {
 impl Squad {
     /// The same arrays, in which kernels take `query` for the first. Replies are not moved.
     pub fn starting_at(self, query: usize, width: usize) -> Self {
-        let skip = |paged: Paged| Paged { skipped: paged.item_bytes / width as u64 * query as u64, ..paged };
-        Self { slots: skip(self.slots), selectors: skip(self.selectors), lanes: skip(self.lanes), ..self }
+        let skip = |paged: Paged| Paged {
+            skipped: paged.item_bytes / width as u64 * query as u64,
+            ..paged
+        };
+        Self {
+            slots: skip(self.slots),
+            selectors: skip(self.selectors),
+            lanes: skip(self.lanes),
+            ..self
+        }
     }
 }
 

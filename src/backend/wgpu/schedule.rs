@@ -68,8 +68,9 @@ impl Schedule {
             Step::FoldRound(round, kernels) => Step::FoldRound(plan.block().round(round), kernels),
             other => other,
         };
-        let steps =
-            driver::steps(&plan, batch).into_iter().map(|step| self.step(own(step), 0..batch).len());
+        let steps = driver::steps(&plan, batch)
+            .into_iter()
+            .map(|step| self.step(own(step), 0..batch).len());
         let loads = self.staged_lanes().map(|lanes| self.load_plaintexts(lanes).len());
         loads.chain([steps.sum(), self.unpack_keys(0, &Seed::default()).len()]).max().unwrap_or(0)
     }
@@ -83,7 +84,8 @@ impl Schedule {
     pub fn squads(&self, queries: Range<usize>) -> impl Iterator<Item = (Squad, Range<usize>)> {
         let Memory { squads, width, .. } = &self.memory;
         let squad = |first: usize| squads[first / *width].starting_at(first % *width, *width);
-        cut(queries, |start| (start + 1).next_multiple_of(*width)).map(move |run| (squad(run.start), run))
+        cut(queries, |start| (start + 1).next_multiple_of(*width))
+            .map(move |run| (squad(run.start), run))
     }
 
     /// The lanes of each upload of plaintexts, in the device's order.
@@ -248,13 +250,19 @@ impl Schedule {
 
     fn row_select(&self, out: &mut Launches, squad: &Squad) {
         let (&Memory { table, tiling, .. }, block) = (&self.memory, self.plan.block());
-let (shape, top) = (block.table, block.rows.start);
+        let (shape, top) = (block.table, block.rows.start);
         let sharers = out.queries.len().div_ceil(tiling.queries());
         for lanes in squad.lanes.runs(0..shape.lanes()) {
             for tiles in table.runs(tiling.tiles(&lanes)) {
                 for rows in squad.slots.runs(block.rows.clone()) {
-                    let args =
-                        [tiles.start, shape.rows, rows.start - top, rows.end - top, lanes.start, lanes.end];
+                    let args = [
+                        tiles.start,
+                        shape.rows,
+                        rows.start - top,
+                        rows.end - top,
+                        lanes.start,
+                        lanes.end,
+                    ];
                     let work = rows.len().div_ceil(ROWS_AN_NTT);
                     let arrays = Arrays {
                         read: Some(table.span(tiles.clone())),

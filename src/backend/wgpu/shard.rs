@@ -18,7 +18,12 @@ const GPU_NTT_SECONDS: f64 = 50e-9;
 const DOWNLOAD_ITEMS: usize = 128;
 
 /// Appends spans of one size to `words`.
-fn download(gpu: &Gpu, buffers: &[wgpu::Buffer], spans: &[Span], words: &mut Vec<u32>) -> Result<()> {
+fn download(
+    gpu: &Gpu,
+    buffers: &[wgpu::Buffer],
+    spans: &[Span],
+    words: &mut Vec<u32>,
+) -> Result<()> {
     let bytes = spans[0].bytes;
     let host = gpu.buffer(spans.len() as u64 * bytes, Usage::MAP_READ | Usage::COPY_DST);
     let mut encoder = gpu.encoder();
@@ -53,7 +58,11 @@ impl Member for WgpuDevice {
         })
     }
 
-    fn start_grid(members: &[Self], plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>> {
+    fn start_grid(
+        members: &[Self],
+        plan: &Plan,
+        plaintexts: Plaintexts,
+    ) -> Result<Box<dyn Backend>> {
         let load = |plan: &Plan, block: Plaintexts| members[plan.shard].load(plan, block);
         Ok(Box::new(Staged::new(plan, grid::load_shards(plan, plaintexts, load)?)))
     }
@@ -97,7 +106,13 @@ impl Shard for Engine {
         Ok(words)
     }
 
-    fn import(&mut self, array: Array, query: usize, items: Range<usize>, words: &[u32]) -> Result<()> {
+    fn import(
+        &mut self,
+        array: Array,
+        query: usize,
+        items: Range<usize>,
+        words: &[u32],
+    ) -> Result<()> {
         let spans = self.spans(array, query, items);
         for (&span, words) in spans.iter().zip(words.chunks_exact(words.len() / spans.len())) {
             self.write(span, bytemuck::cast_slice(words));

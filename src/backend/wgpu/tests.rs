@@ -125,7 +125,8 @@ fn a_batch_can_span_squads() {
 /// Five queries are two tiles, so that two shards expand.
 #[test]
 fn every_grid_gives_the_unsharded_bytes() {
-    let (device, mut case) = (with_limits(default_limits()), Case::new(Preset::Compact, [5, 3, 1], 5));
+    let (device, mut case) =
+        (with_limits(default_limits()), Case::new(Preset::Compact, [5, 3, 1], 5));
     let plan = case.plan(None, RowSelKernel::Transposed, device.profile());
     grids_give_the_unsharded_bytes(&device, &mut case, &plan, &GRIDS, &[5]);
 }
@@ -186,7 +187,16 @@ fn every_shader_is_valid_without_optional_features() {
 
 fn plan(shape: Shape, max_batch: usize, rowsel: RowSelKernel) -> Plan {
     let profile = Profile::built_in("a100").unwrap();
-    Plan { shape, max_batch, key_slots: 300, kernels: None, rowsel, profile, grid: Grid::ONE, shard: 0 }
+    Plan {
+        shape,
+        max_batch,
+        key_slots: 300,
+        kernels: None,
+        rowsel,
+        profile,
+        grid: Grid::ONE,
+        shard: 0,
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The flags that choose a backend, a preset and kernels.
 
-use crate::output;
+use crate::{output, sharding};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use gpir::{
@@ -27,6 +27,8 @@ pub struct Engine {
     /// The tuning: a100, h100, rtx5090 or a file [default: the device's own]
     #[arg(long, value_name = "NAME|FILE")]
     profile: Option<PathBuf>,
+    #[command(flatten)]
+    sharding: sharding::Flags,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -95,6 +97,7 @@ impl Engine {
             RowSelFlag::PMajor => Some(RowSelKernel::PMajor),
         };
         options.profile = self.profile.as_deref().map(profile).transpose()?;
+        options.sharding = self.sharding.sharding()?;
         Ok(options)
     }
 }
@@ -115,14 +118,21 @@ pub fn cpu() -> Options {
 
 /// The device and the profile that these options lead to, whatever the database.
 pub fn probe(options: &Options) -> Result<PlanReport> {
-    Ok(Server::plan(&Database::from_reader(&[0][..], Format::Records(1))?, options)?)
+    // One record cannot be cut into a grid, so the grid only names the devices.
+    let mut options = options.clone();
+    let shards = options.sharding.shards.take().map_or(0, |(rows, columns)| rows * columns);
+    if options.sharding.devices.is_empty() {
+        options.sharding.devices = (0..shards).collect();
+    }
+    Ok(Server::plan(&Database::from_reader(&[0][..], Format::Records(1))?, &options)?)
 }
 
 /// Loads a server, and says where it runs and why.
 pub fn load(database: &Database, options: &Options) -> Result<Server> {
     let server = Server::load(database, options)?;
-    let PlanReport { device, reason, .. } = server.report();
+    let PlanReport { device, reason, grid, .. } = server.report();
     output::note(format_args!("using {} on {}: {reason}", device.backend, device.name));
+    grid.iter().for_each(|grid| output::note(format_args!("the database lies on {grid}")));
     Ok(server)
 }
 

@@ -3,7 +3,7 @@
 use crate::engine::Engine;
 use crate::network::{self, Network};
 use crate::output::{self, Tables, bytes};
-use crate::parse;
+use crate::{parse, sharding};
 use anyhow::Result;
 use bytesize::ByteSize;
 use gpir::{Database, Layout, PlanReport, Remote, Server, TreeLevel};
@@ -160,6 +160,7 @@ fn plan_json(plan: &PlanReport) -> Value {
         "device_bytes": plan.device_bytes,
         "free_bytes": plan.device.free_bytes,
         "fits": fits(plan),
+        "grid": plan.grid,
         "levels": plan.levels.iter().map(level).collect::<Value>(),
     })
 }
@@ -184,5 +185,6 @@ fn plan_text(plan: &PlanReport) -> String {
         format!("\nlevel         nodes   working set  kernels\n{rows}")
     };
     let tables: String = plan.levels.chunk_by(|a, b| a.table == b.table).map(table).collect();
-    format!("\n{summary}{tables}")
+    let grid = plan.grid.as_ref().map(|grid| sharding::text(grid, &[])).unwrap_or_default();
+    format!("\n{summary}{grid}{tables}")
 }

@@ -12,6 +12,7 @@ mod network;
 mod output;
 mod parse;
 mod serve;
+mod sharding;
 mod tune;
 mod update;
 

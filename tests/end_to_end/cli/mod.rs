@@ -6,6 +6,7 @@ mod build;
 mod get;
 mod info;
 mod keys;
+mod sharding;
 mod tune;
 mod update;
 

@@ -52,6 +52,7 @@ impl Run {
         let batch = |i: usize| trials.iter().map(|trials| trials[i].lookup.query()).collect();
 
         let timings = self.time(&mut server, &(0..batches).map(batch).collect::<Vec<_>>())?;
+        let shard_ms = server.shard_times()?.into_iter().map(|time| median_ms([time])).collect();
         let ceilings = server.ceilings()?.map(Rates::from);
 
         let replies: Vec<_> = timings.answers.into_iter().map(|batch| batch.replies).collect();
@@ -81,8 +82,12 @@ impl Run {
             qps: (self.batches * plan.max_batch) as f64 / timings.pass.as_secs_f64(),
             batch_ms: median_ms(timings.latencies),
             phase_ms,
+            grid: plan.grid.clone(),
+            shard_ms,
             ceilings,
-            share_of_ceiling: ceilings.map(|rates| Shares::new(&plan, &phase_ms, &rates)),
+            share_of_ceiling: ceilings
+                .filter(|_| plan.grid.is_none())
+                .map(|rates| Shares::new(&plan, &phase_ms, &rates)),
             client_query_ms: median_ms(trials[0].iter().map(|trial| trial.query_time)),
             client_decode_ms: median_ms(outcomes[0].iter().map(|outcome| outcome.decode_time)),
             query_bytes: layout.query_bytes(),

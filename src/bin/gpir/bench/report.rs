@@ -1,7 +1,8 @@
 //! What a run found. The field names are those of `--json`.
 
 use crate::output::{self, Tables, bytes};
-use gpir::{Ceilings, PlanReport, RowSelKernel};
+use crate::sharding;
+use gpir::{Ceilings, GridReport, PlanReport, RowSelKernel};
 use serde::Serialize;
 
 /// The 8-bit products that tensor cores spend on one modular product.
@@ -26,6 +27,10 @@ pub struct Report {
     pub qps: f64,
     pub batch_ms: f64,
     pub phase_ms: PhaseMs,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grid: Option<GridReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shard_ms: Vec<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ceilings: Option<Rates>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -134,7 +139,8 @@ impl Report {
         ];
         let ceilings = self.ceilings.as_ref().map(|rates| ("ceilings", rates.text()));
         let misses = self.misses.map(|misses| ("absent keys", misses.to_string()));
-        output::fields(fields.into_iter().chain(misses).chain(ceilings))
+        let grid = self.grid.as_ref().map(|grid| sharding::text(grid, &self.shard_ms));
+        output::fields(fields.into_iter().chain(misses).chain(ceilings)) + &grid.unwrap_or_default()
     }
 }
 

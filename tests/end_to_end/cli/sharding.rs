@@ -1,0 +1,66 @@
+//! `--devices`, `--shards` and `--expansion`.
+
+use super::{Shell, text};
+use serde_json::json;
+
+#[test]
+fn a_grid_fetches_the_right_lines() {
+    let shell = Shell::with_lines();
+    for (flags, note) in [
+        ("--devices 0,0,0,0 --shards 2x2 --expansion split", "a 2x2 grid with ExpandQuery split"),
+        (
+            "--devices 0,0,0 --shards 1X3 --expansion repeated",
+            "a 1x3 grid with ExpandQuery repeated",
+        ),
+        ("--devices 0,0 --shards 1x1", "2 whole copies"),
+    ] {
+        let output = shell.ok(&format!("get db --index 9999 0 4321 --backend cpu {flags}"));
+        assert_eq!(text(&output.stdout), "line 9999\nline 0\nline 4321\n");
+        assert!(text(&output.stderr).contains(note), "{}", text(&output.stderr));
+    }
+}
+
+#[test]
+fn bench_reports_each_shard_and_each_link() {
+    let flags = "--backend cpu --devices 0,0 --shards 1x2 --expansion repeated";
+    let report =
+        Shell::new().json(&format!("bench --size 200KiB --batch 2 --batches 1 --json {flags}"));
+    assert_eq!((&report["verified"], &report["wrong"]), (&json!(6), &json!(0)));
+    assert_eq!(report["grid"]["links"], json!([{"from": 1, "to": 0, "bytes": 2 << 17}]));
+    let shards = report["grid"]["shards"].as_array().unwrap();
+    let columns: u64 = shards.iter().map(|shard| shard["columns"].as_u64().unwrap()).sum();
+    assert_eq!(report["shape"]["columns"], columns);
+    let times = report["shard_ms"].as_array().unwrap();
+    assert!(times.len() == 2 && times.iter().all(|ms| ms.as_f64().unwrap() > 0.0));
+}
+
+#[test]
+fn a_database_too_small_to_cut_is_copied_unless_a_grid_is_named() {
+    let shell = Shell::new();
+    shell.write("input", "one line\n");
+    shell.ok("build input -o db --lines");
+    let info = shell.json("info db --plan --json --backend cpu --devices 0,0,0");
+    assert_eq!((&info["plan"]["grid"]["copies"], &info["plan"]["batch"]), (&json!(3), &json!(12)));
+    shell.refuses(
+        "get db --index 0 --backend cpu --devices 0,0 --shards 2x1",
+        "1 cell(s), too few for a 2x1 grid",
+    );
+}
+
+#[test]
+fn an_impossible_grid_or_a_missing_device_is_refused() {
+    let shell = Shell::with_lines();
+    for (flags, message) in [
+        ("--devices 0,0,0 --shards 2x2", "a 2x2 grid needs 4 devices, but there are 3"),
+        ("--devices 0,7", "the cpu backend has no device 7"),
+        ("--shards 1x2", "the cpu backend has no device 1"),
+        ("--shards 9x9", "from 1 to 64 shards"),
+        ("--shards 0x2", "such as 1x4"),
+        ("--shards 4", "such as 1x4"),
+        ("--devices 0,gpu1", "such as 0,1,2,3"),
+    ] {
+        for command in ["get db --index 0", "info db --plan"] {
+            shell.refuses(&format!("{command} --backend cpu {flags}"), message);
+        }
+    }
+}
