@@ -4,6 +4,7 @@ use super::grid::{Block, Grid};
 use super::profile::Profile;
 use super::shape::Shape;
 use crate::math::{LIMBS, N};
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// The most queries in one batch.
@@ -14,7 +15,8 @@ pub const POLY_BYTES: u64 = (LIMBS * N * size_of::<u32>()) as u64;
 pub const CIPHERTEXT_BYTES: u64 = 2 * POLY_BYTES;
 
 /// How a level of ExpandQuery or ColTor is cut into kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum TreeKernels {
     /// One launch each for inverse NTT, digits, NTT and multiply-accumulate. Many small blocks
@@ -25,7 +27,8 @@ pub enum TreeKernels {
 }
 
 /// How RowSel multiplies. The choice also fixes how the database lies in device memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum RowSelKernel {
     /// On whole polynomials, with no transposition.
@@ -69,7 +72,7 @@ impl RowSelKernel {
 }
 
 /// All that a backend is set up for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub shape: Shape,
     pub max_batch: usize,

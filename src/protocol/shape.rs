@@ -14,6 +14,7 @@ pub const LANE_TILE: usize = 16;
 /// A matrix of cells. Cell c lies in row c mod rows and column c div rows, and holds one
 /// plaintext in each plane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
 pub struct Shape {
     pub preset: Preset,
     pub rows: usize,

@@ -7,6 +7,8 @@ use std::str::FromStr;
 
 /// A named set of parameters. Presets differ in speed and key size, never in security.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "server", serde(rename_all = "kebab-case"))]
 #[non_exhaustive]
 pub enum Preset {
     /// The gadget of the GPIR paper: five digits of 22 bits throughout.

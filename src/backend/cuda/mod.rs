@@ -25,8 +25,7 @@ use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::{CudaContext, DriverError, result, sys};
 use nvrtc::Nvrtc;
 use shard::Shard;
-use std::cell::OnceCell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
@@ -94,7 +93,7 @@ pub struct CudaDevice {
     /// Whether its shards store straight into each other's buffers.
     stores: bool,
     /// Made on first use: a context takes memory and time on a card that may not be chosen.
-    context: OnceCell<Arc<CudaContext>>,
+    context: OnceLock<Arc<CudaContext>>,
 }
 
 impl CudaDevice {
@@ -134,7 +133,7 @@ impl CudaDevice {
             profile,
             nvrtc,
             stores: std::env::var_os(COPIES_VARIABLE).is_none(),
-            context: OnceCell::new(),
+            context: OnceLock::new(),
         })
     }
 

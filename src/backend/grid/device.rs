@@ -16,13 +16,16 @@ use std::collections::BTreeMap;
 pub fn select(named: Option<BackendKind>, sharding: &Sharding) -> Result<Selection> {
     let numbers = sharding.numbers()?;
     let first = backend::select(named)?;
-    match first.info.backend {
-        _ if numbers == [0] => Ok(first),
+    if numbers == [0] {
+        return Ok(first);
+    }
+    let Selection { info: DeviceInfo { backend: kind, .. }, reason, .. } = first;
+    match kind {
         #[cfg(feature = "cuda")]
-        BackendKind::Cuda => gather(first, backend::cuda::cards()?, numbers, sharding),
+        BackendKind::Cuda => gather(kind, reason, &backend::cuda::cards()?, numbers, sharding),
         #[cfg(feature = "wgpu")]
-        BackendKind::Wgpu => gather(first, backend::wgpu::adapters()?, numbers, sharding),
-        _ => gather(first, vec![cpu::CpuDevice], numbers, sharding),
+        BackendKind::Wgpu => gather(kind, reason, &backend::wgpu::adapters()?, numbers, sharding),
+        _ => gather(kind, reason, &[cpu::CpuDevice], numbers, sharding),
     }
 }
 
@@ -45,23 +48,27 @@ impl Sharding {
     }
 }
 
-fn gather<M: Member>(
-    first: Selection,
-    all: Vec<M>,
+/// The device with this number.
+pub fn member<M: Clone>(backend: BackendKind, all: &[M], number: usize) -> Result<M> {
+    all.get(number).cloned().ok_or_else(|| {
+        Error::Usage(format!(
+            "the {backend} backend has no device {number}: it has {}, numbered from 0; \
+             to put several shards on one device, name it again, as in --devices 0,0",
+            all.len()
+        ))
+    })
+}
+
+/// Those of `all` with these numbers, as one device.
+pub fn gather<M: Member>(
+    backend: BackendKind,
+    reason: String,
+    all: &[M],
     numbers: Vec<usize>,
     sharding: &Sharding,
 ) -> Result<Selection> {
-    let Selection { info: DeviceInfo { backend, .. }, reason, .. } = first;
-    let member = |&number: &usize| {
-        all.get(number).cloned().ok_or_else(|| {
-            Error::Usage(format!(
-                "the {backend} backend has no device {number}: it has {}, numbered from 0; \
-                 to put several shards on one device, name it again, as in --devices 0,0",
-                all.len()
-            ))
-        })
-    };
-    let mut members: Vec<M> = numbers.iter().map(member).collect::<Result<_>>()?;
+    let members = numbers.iter().map(|&number| member(backend, all, number));
+    let mut members: Vec<M> = members.collect::<Result<_>>()?;
     let hardware = members.iter().all(M::is_hardware);
     let device: Box<dyn Device> = match members.len() {
         1 => Box::new(members.remove(0)),
@@ -77,7 +84,6 @@ pub struct Devices<M> {
     /// Members with the same number share their memory.
     numbers: Vec<usize>,
     grids: Vec<Grid>,
-    named: Option<(usize, usize)>,
     link: OnceCell<f64>,
 }
 
@@ -102,7 +108,7 @@ impl<M: Member> Devices<M> {
     pub fn new(members: Vec<M>, numbers: Vec<usize>, sharding: &Sharding) -> Self {
         let mut grids = planner::grids(members.len(), sharding.shards, sharding.expansion);
         grids.retain(|grid| M::STANDS_ALONE || grid.copies == 1);
-        Self { members, numbers, grids, named: sharding.shards, link: OnceCell::new() }
+        Self { members, numbers, grids, link: OnceCell::new() }
     }
 
     fn rates(&self) -> Result<Rates> {
@@ -173,7 +179,7 @@ impl<M: Member> Device for Devices<M> {
     fn arrange(&self, plans: &mut [Plan], any_batch: bool) -> Result<()> {
         let (rates, main, tables) = (self.rates()?, largest(plans), plans.len());
         let on_grid = |&grid: &Grid| {
-            let mut plan = rates.on_grid(&plans[main], grid, tables)?;
+            let mut plan = planner::on_grid(&plans[main], grid, tables)?;
             if any_batch {
                 // Each copy reads the whole table for its share, so each needs a batch of its own.
                 plan.max_batch = MAX_BATCH.min(plan.max_batch * grid.copies);
@@ -181,21 +187,14 @@ impl<M: Member> Device for Devices<M> {
             }
             Some(plan)
         };
-        let chosen = match (self.best(self.grids.iter().filter_map(on_grid).collect())?, self.named)
-        {
-            (Some(plan), _) => plan,
-            (None, None) => plans[main].clone(),
-            (None, Some((rows, columns))) => {
-                let cells = plans[main].shape.rows * plans[main].shape.columns;
-                return Err(Error::Usage(format!(
-                    "the database has {cells} cell(s), too few for a {rows}x{columns} grid; use fewer shards"
-                )));
-            }
-        };
+        let chosen = self.best(self.grids.iter().filter_map(on_grid).collect())?;
+        let chosen = chosen.ok_or_else(|| {
+            Error::Usage("no shape of this database suits that grid; use fewer rows of shards".into())
+        })?;
         // Another table follows the largest, unless it is so small that one device is faster.
         for (_, plan) in plans.iter_mut().enumerate().filter(|&(table, _)| table != main) {
             (plan.max_batch, plan.key_slots) = (chosen.max_batch, chosen.key_slots);
-            let ways = [chosen.grid, Grid::ONE].map(|grid| rates.on_grid(plan, grid, tables));
+            let ways = [chosen.grid, Grid::ONE].map(|grid| planner::on_grid(plan, grid, tables));
             *plan = rates.fastest(ways.into_iter().flatten()).expect("one device takes any shape");
         }
         plans[main] = chosen;

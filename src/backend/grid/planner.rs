@@ -2,7 +2,7 @@
 
 use super::schedule::{expanded, folded};
 use crate::protocol::grid::{Expansion, Grid};
-use crate::protocol::plan::{CIPHERTEXT_BYTES, Plan};
+use crate::protocol::plan::{CIPHERTEXT_BYTES, Plan, RowSelKernel};
 use crate::protocol::shape::{LANE_TILE, MAX_SLOTS, Shape};
 
 /// One pass of a ciphertext through device memory, in NTTs. Transposing it takes two.
@@ -11,6 +11,11 @@ const PASS: f64 = 11.0 / 3.0;
 const MEMORY_BOUND_BATCH: usize = 28;
 /// What starting a batch on several devices and waiting for them adds.
 const MEETING_SECONDS: f64 = 200e-6;
+/// H100s on NVLink.
+pub const NOMINAL: Rates = Rates { ntt_seconds: 12.3e-9, link_bytes_per_s: 370e9 };
+const NOMINAL_BATCH: usize = 32;
+/// A table keeps the shape that it has on one device, unless another saves a batch this much.
+const LEAST_GAIN: f64 = 100e-6;
 
 /// What the model knows of the hardware.
 #[derive(Clone, Copy, Debug)]
@@ -49,26 +54,32 @@ impl Rates {
         batch_seconds / plan.max_batch as f64
     }
 
-    /// The plan on this grid, in the fastest accepted shape that has as many cells. Every shard
-    /// reads every query, so a wide grid does better with fewer rows than one device does.
-    pub fn on_grid(&self, plan: &Plan, grid: Grid, tables: usize) -> Option<Plan> {
-        if grid.shards() == 1 {
-            return Some(Plan { grid, ..plan.clone() });
-        }
-        let cells = plan.shape.rows * plan.shape.columns;
-        let shapes = (1..=MAX_SLOTS.min(cells)).map(|rows| Shape {
-            rows,
-            columns: cells.div_ceil(rows),
-            ..plan.shape
-        });
-        let shapes = shapes.filter(|shape| grid.cuts(shape) && shape.is_accepted(tables));
-        self.fastest(shapes.map(|shape| Plan { shape, grid, ..plan.clone() }))
-    }
-
     pub fn fastest(&self, plans: impl IntoIterator<Item = Plan>) -> Option<Plan> {
         let timed = plans.into_iter().map(|plan| (self.seconds(&plan), plan));
         timed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, plan)| plan)
     }
+}
+
+/// The plan on this grid, in an accepted shape that has as many cells and one for every shard.
+///
+/// Every shard reads every query, so a wide grid does better with fewer rows than one device does.
+/// The shape is chosen for nominal hardware, so that replicas with one grid have one layout.
+pub fn on_grid(plan: &Plan, grid: Grid, tables: usize) -> Option<Plan> {
+    if grid.shards() == 1 {
+        return Some(Plan { grid, ..plan.clone() });
+    }
+    let nominal = |shape| {
+        Plan { shape, grid, max_batch: NOMINAL_BATCH, rowsel: RowSelKernel::Tensor, ..plan.clone() }
+    };
+    let batch_seconds = |shape| NOMINAL_BATCH as f64 * NOMINAL.seconds(&nominal(shape));
+    let suits = |shape: &Shape| grid.cuts(shape) && shape.is_accepted(tables);
+    let cells = plan.shape.rows * plan.shape.columns;
+    let with_rows =
+        |rows: usize| Shape { rows, columns: cells.div_ceil(rows).max(grid.columns), ..plan.shape };
+    let shapes = (grid.rows..=cells.clamp(grid.rows, MAX_SLOTS)).map(with_rows).filter(suits);
+    let best = NOMINAL.fastest(shapes.map(nominal))?.shape;
+    let stays = suits(&plan.shape) && batch_seconds(plan.shape) < batch_seconds(best) + LEAST_GAIN;
+    Some(Plan { shape: if stays { plan.shape } else { best }, grid, ..plan.clone() })
 }
 
 /// The ways to use all of `devices` that the user has left open.

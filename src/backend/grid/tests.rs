@@ -88,7 +88,7 @@ fn any_number_of_columns_of_shards_plays_the_same_matches() {
     }
 }
 
-const NVLINK: Rates = Rates { ntt_seconds: 12.3e-9, link_bytes_per_s: 370e9 };
+const NVLINK: Rates = planner::NOMINAL;
 const PCIE: Rates = Rates { link_bytes_per_s: 25e9, ..NVLINK };
 
 /// Of 2,000-byte records.
@@ -102,7 +102,7 @@ fn gibibytes(count: u64) -> Plan {
 
 fn choice(rates: Rates, plan: &Plan, devices: usize, expansion: Option<Expansion>) -> Plan {
     let grids = planner::grids(devices, None, expansion);
-    rates.fastest(grids.into_iter().filter_map(|grid| rates.on_grid(plan, grid, 1))).unwrap()
+    rates.fastest(grids.into_iter().filter_map(|grid| planner::on_grid(plan, grid, 1))).unwrap()
 }
 
 #[test]

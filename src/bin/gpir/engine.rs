@@ -118,13 +118,7 @@ pub fn cpu() -> Options {
 
 /// The device and the profile that these options lead to, whatever the database.
 pub fn probe(options: &Options) -> Result<PlanReport> {
-    // One record cannot be cut into a grid, so the grid only names the devices.
-    let mut options = options.clone();
-    let shards = options.sharding.shards.take().map_or(0, |(rows, columns)| rows * columns);
-    if options.sharding.devices.is_empty() {
-        options.sharding.devices = (0..shards).collect();
-    }
-    Ok(Server::plan(&Database::from_reader(&[0][..], Format::Records(1))?, &options)?)
+    Ok(Server::plan(&Database::from_reader(&[0][..], Format::Records(1))?, options)?)
 }
 
 /// Loads a server, and says where it runs and why.

@@ -35,16 +35,30 @@ fn bench_reports_each_shard_and_each_link() {
 }
 
 #[test]
-fn a_database_too_small_to_cut_is_copied_unless_a_grid_is_named() {
+fn a_database_too_small_to_cut_is_copied_or_padded_to_a_named_grid() {
     let shell = Shell::new();
     shell.write("input", "one line\n");
     shell.ok("build input -o db --lines");
     let info = shell.json("info db --plan --json --backend cpu --devices 0,0,0");
     assert_eq!((&info["plan"]["grid"]["copies"], &info["plan"]["batch"]), (&json!(3), &json!(12)));
-    shell.refuses(
-        "get db --index 0 --backend cpu --devices 0,0 --shards 2x1",
-        "1 cell(s), too few for a 2x1 grid",
-    );
+    let output = shell.ok("get db --index 0 --backend cpu --devices 0,0,0,0,0,0 --shards 2x3");
+    assert_eq!(text(&output.stdout), "one line\n");
+    assert!(text(&output.stderr).contains("a 2x3 grid"), "{}", text(&output.stderr));
+}
+
+#[test]
+fn a_keyed_database_with_a_tiny_table_works_on_a_grid() {
+    let (shell, long) = (Shell::new(), "x".repeat(40_000));
+    let rows: String = (0..20_000).map(|key| format!("k{key},v{key}\n")).collect();
+    shell.write("input.csv", format!("key,value\n{rows}long,{long}\n"));
+    shell.ok("build input.csv -o db --key key");
+    let get = "get db --key k7 long --backend cpu";
+    let expected = shell.ok(get).stdout;
+    assert!(text(&expected).contains("v7") && text(&expected).contains(&long));
+    for flags in ["0,0,0,0 --shards 2x2", "0,0,0 --shards 1x3", "0,0 --shards 1x1"] {
+        assert_eq!(shell.ok(&format!("{get} --devices {flags}")).stdout, expected, "{flags}");
+    }
+    assert!(shell.json("info db --json")["tables"].as_array().unwrap().len() > 1);
 }
 
 #[test]
