@@ -66,8 +66,7 @@ struct QueryTiles {
     for (int tile = 0; tile < count; tile++, queries += tile_stride) {
 #pragma unroll 1
       for (int step = threadIdx.x / QUERY_STEP; step < args.steps; step += THREADS / QUERY_STEP) {
-        copy_async(staged + (step * room + tile) * QUERY_STEP,
-                   queries + step * QUERY_STEP);
+        copy_async(staged + (step * room + tile) * QUERY_STEP, queries + step * QUERY_STEP);
       }
     }
     end_copy_group();

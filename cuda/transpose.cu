@@ -99,7 +99,8 @@ DEVICE void transpose_queries(const SpreadArgs& args) {
     const u64 tile = (u64)(blockIdx.z * gridDim.x + blockIdx.x) * 32 + point;
     const uint4 moved = tile_row<QUERY_STEP>(point)[vector];
     UNROLL (t, TARGETS) {
-      if (args.targets[t]) args.targets[t][(tile * gridDim.y + blockIdx.y) * QUERY_STEP + vector] = moved;
+      if (args.targets[t])
+        args.targets[t][(tile * gridDim.y + blockIdx.y) * QUERY_STEP + vector] = moved;
     }
   }
 }

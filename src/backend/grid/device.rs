@@ -189,7 +189,9 @@ impl<M: Member> Device for Devices<M> {
         };
         let chosen = self.best(self.grids.iter().filter_map(on_grid).collect())?;
         let chosen = chosen.ok_or_else(|| {
-            Error::Usage("no shape of this database suits that grid; use fewer rows of shards".into())
+            Error::Usage(
+                "no shape of this database suits that grid; use fewer rows of shards".into(),
+            )
         })?;
         // Another table follows the largest, unless it is so small that one device is faster.
         for (_, plan) in plans.iter_mut().enumerate().filter(|&(table, _)| table != main) {

@@ -68,8 +68,12 @@ pub fn on_grid(plan: &Plan, grid: Grid, tables: usize) -> Option<Plan> {
     if grid.shards() == 1 {
         return Some(Plan { grid, ..plan.clone() });
     }
-    let nominal = |shape| {
-        Plan { shape, grid, max_batch: NOMINAL_BATCH, rowsel: RowSelKernel::Tensor, ..plan.clone() }
+    let nominal = |shape| Plan {
+        shape,
+        grid,
+        max_batch: NOMINAL_BATCH,
+        rowsel: RowSelKernel::Tensor,
+        ..plan.clone()
     };
     let batch_seconds = |shape| NOMINAL_BATCH as f64 * NOMINAL.seconds(&nominal(shape));
     let suits = |shape: &Shape| grid.cuts(shape) && shape.is_accepted(tables);
