@@ -8,6 +8,7 @@ use crate::protocol::backend::{Backend, Device, Plaintexts};
 use crate::protocol::grid::{Expansion, Grid, GridReport, MAX_DEVICES, ShardReport};
 use crate::protocol::plan::{MAX_BATCH, POLY_BYTES, Plan, RowSelKernel};
 use crate::protocol::profile::Profile;
+use crate::protocol::shape::Shape;
 use crate::{Error, Result};
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -206,7 +207,8 @@ impl<M: Member> Device for Devices<M> {
     fn grid(&self, plans: &[Plan]) -> Result<Option<GridReport>> {
         let (table, plan) = (largest(plans), &plans[largest(plans)]);
         let shard = |((member, &device), part): ((&M, _), Plan)| {
-            let table = part.table();
+            let table =
+                Shape { columns: part.block().columns_below(part.shape.columns), ..part.table() };
             Ok(ShardReport {
                 device,
                 rows: table.rows,

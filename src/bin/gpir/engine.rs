@@ -1,14 +1,15 @@
-//! The flags that choose a backend, a preset and kernels.
+//! The flags that choose a backend, its devices, a preset and kernels.
 
 use crate::{output, sharding};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use gpir::{
-    BackendKind, Database, Format, Options, PlanReport, Preset, Profile, RowSelKernel, Server,
-    TreeKernels,
+    BackendKind, Database, Expansion, Format, Options, PlanReport, Preset, Profile, RowSelKernel,
+    Server, TreeKernels,
 };
 use std::path::{Path, PathBuf};
 
+// No field is flattened: clap would then never see an `Option<Engine>` as given.
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Engine")]
 pub struct Engine {
@@ -27,8 +28,23 @@ pub struct Engine {
     /// The tuning: a100, h100, rtx5090 or a file [default: the device's own]
     #[arg(long, value_name = "NAME|FILE")]
     profile: Option<PathBuf>,
-    #[command(flatten)]
-    sharding: sharding::Flags,
+    /// The devices, numbered from 0 as `gpir devices` lists them; one may be named twice
+    #[arg(long, value_name = "0,1,…", value_delimiter = ',', value_parser = sharding::device)]
+    devices: Vec<usize>,
+    /// Rows by columns of shards, one for each device; 1x1 is a whole copy on each [default: the fastest that fits]
+    #[arg(long, value_name = "RxC", value_parser = sharding::shards)]
+    shards: Option<(usize, usize)>,
+    /// Whether shards split ExpandQuery or each repeat it; auto measures their link
+    #[arg(long, default_value = "auto")]
+    expansion: ExpansionFlag,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum ExpansionFlag {
+    #[default]
+    Auto,
+    Split,
+    Repeated,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -97,7 +113,13 @@ impl Engine {
             RowSelFlag::PMajor => Some(RowSelKernel::PMajor),
         };
         options.profile = self.profile.as_deref().map(profile).transpose()?;
-        options.sharding = self.sharding.sharding()?;
+        options.sharding.devices = self.devices.clone();
+        options.sharding.shards = self.shards;
+        options.sharding.expansion = match self.expansion {
+            ExpansionFlag::Auto => None,
+            ExpansionFlag::Split => Some(Expansion::Split),
+            ExpansionFlag::Repeated => Some(Expansion::Repeated),
+        };
         Ok(options)
     }
 }
