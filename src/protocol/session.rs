@@ -173,9 +173,10 @@ impl Session {
                 call.replies.extend(response.body.chunks(reply_bytes).map(<[u8]>::to_vec));
                 call.waits = 0;
             }
-            (409, Some(Sent::Queries { .. })) if call.layouts < MAX_LAYOUTS => {
+            (409, Some(Sent::Keys | Sent::Queries { .. })) if call.layouts < MAX_LAYOUTS => {
                 self.layout = Some(Layout::from_bytes(&response.body)?);
                 self.spare.extend(self.client.take().map(|client| client.pair));
+                self.must_upload = false;
                 call.layouts += 1;
                 // Replies in hand go too, so that one version answers the whole call.
                 call.lookups.clear();

@@ -47,6 +47,7 @@ fn damaged_messages_get_a_4xx_or_a_whole_answer() {
     }
     let (keys, query) =
         ([200, 400, 413].map(|s| ("keys", s)), [200, 400, 409].map(|s| ("query", s)));
+    seen.remove(&("keys", 409));
     seen.remove(&("query", 412));
     assert_eq!(seen, keys.into_iter().chain(query).collect());
     assert_eq!(served.fetch("", &mut client, 9..10), ["old 9"]);

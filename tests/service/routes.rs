@@ -51,7 +51,6 @@ fn bad_messages_are_refused_with_their_cause() {
         ("/v1/keys", query.clone(), "another kind"),
         ("/v1/keys", keys[..keys.len() - 1].to_vec(), "its body has"),
         ("/v1/keys", spoilt(keys), "residue"),
-        ("/v1/keys", paper.keys().to_vec(), "made for preset paper"),
         ("/v1/query", vec![], "cut short"),
         ("/v1/query", [&query[..], &[0]].concat(), "cut short"),
         ("/v1/query", [query.clone(), spoilt(&query)].concat(), "residue"),
@@ -60,6 +59,8 @@ fn bad_messages_are_refused_with_their_cause() {
     for (path, body, cause) in malformed {
         served.post(path, &body).refused(400, "malformed", cause);
     }
+    let stale = served.post("/v1/keys", paper.keys());
+    assert_eq!((stale.status, stale.body), (409, served.layout("").to_bytes()));
     served.post("/v1/keys", &[keys, &[0]].concat()).refused(413, "too-large", "keys take");
     served.post("/v1/query", &query.repeat(65)).refused(413, "too-large", "at most 64");
     assert_eq!(served.fetch("", &mut client, 0..1), ["old 0"]);

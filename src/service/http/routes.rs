@@ -106,9 +106,11 @@ async fn keys(
     app.key_rate.charge(call.sender, 1, Instant::now())?;
     let room = app.keys.room().await?;
     let message = call.upload.lock().await.read(layout.key_bytes()).await?;
-    // Keys of a larger preset are better described by the check of their header.
-    let preset = Reader::open(Kind::Keys, &message).map_or(layout.preset(), |(_, preset)| preset);
-    if message.len() > layout.key_bytes() && preset == layout.preset() {
+    // The preset has changed since this client fetched its layout.
+    if Reader::open(Kind::Keys, &message).is_ok_and(|(_, preset)| preset != layout.preset()) {
+        return Err(Refusal::Stale(layout.to_bytes()));
+    }
+    if message.len() > layout.key_bytes() {
         return Err(Refusal::TooLarge(format!("keys take {} bytes", layout.key_bytes())));
     }
     let id = app.keys.clone().add(message, layout.preset(), room).await?;
