@@ -128,9 +128,33 @@ pub enum Error {
     Device(String),
 }
 
-#[cfg(any(feature = "server", feature = "http"))]
 impl Error {
+    /// A stable name for what a client's caller must tell apart, for other languages and logs.
+    /// `docs/bindings.md` lists them.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Usage(_) => "usage",
+            Self::Connection { .. } => "connection",
+            Self::Refused { .. } => "refused",
+            Self::Malformed { .. } | Self::StaleLayout => "malformed",
+            Self::OutOfRange { .. } => "out-of-range",
+            Self::Checksum => "checksum",
+            Self::SecretDiscarded => "secret-discarded",
+            Self::File { .. } | Self::KeyFile { .. } => "storage",
+            _ => "other",
+        }
+    }
+
+    /// The HTTP status of [`Refused`](Self::Refused).
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Refused { status, .. } => Some(*status),
+            _ => None,
+        }
+    }
+
     /// An adapter for `map_err` that names the file and what was tried on it.
+    #[cfg(any(feature = "server", feature = "http"))]
     pub(crate) fn file(
         action: &'static str,
         path: &std::path::Path,

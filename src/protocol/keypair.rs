@@ -74,6 +74,14 @@ impl KeyPair {
     }
 }
 
+impl Preset {
+    /// Every preset, with the name under which its keys for the origin `server` are kept.
+    pub fn key_files(server: &str) -> impl Iterator<Item = (Self, String)> + use<> {
+        let stem = hex::encode(&wire::id(server.as_bytes())[..16]);
+        Self::ALL.into_iter().map(move |preset| (preset, format!("{stem}-{preset}.key")))
+    }
+}
+
 fn checksum(content: &[u8]) -> [u8; 32] {
     // The hasher buffers its input, which holds the secret.
     Zeroizing::new(blake3::Hasher::new()).update(content).finalize().into()

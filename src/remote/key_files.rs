@@ -1,6 +1,7 @@
 //! One server's keys on disk: a file for each preset, which only its owner can read.
 
 use crate::{Error, Preset, Result, Session, whole_file};
+use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -11,18 +12,16 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub struct KeyFiles {
     folder: PathBuf,
-    /// The start of the hash of the server's origin.
-    stem: String,
+    names: HashMap<Preset, String>,
 }
 
 impl KeyFiles {
     pub fn new(folder: &Path, origin: &str) -> Self {
-        let stem = hex::encode(&blake3::hash(origin.as_bytes()).as_bytes()[..16]);
-        Self { folder: folder.to_owned(), stem }
+        Self { folder: folder.to_owned(), names: Preset::key_files(origin).collect() }
     }
 
     fn path(&self, preset: Preset) -> PathBuf {
-        self.folder.join(format!("{}-{preset}.key", self.stem))
+        self.folder.join(&self.names[&preset])
     }
 
     /// Makes the folder if need be, and gives the session the keys that are in it.
