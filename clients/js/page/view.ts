@@ -1,0 +1,146 @@
+// All that the page shows. Every value goes in through `textContent`.
+
+import type { ErrorKind, Exchange, Info, Row } from "../src/api.js";
+import type { Answer, Fault, Report } from "./messages.js";
+
+/** More would stall the page. */
+const SHOWN_ROWS = 1000;
+const SPOILT = "The reply failed its check, and your keys were discarded";
+const FAULTS: Record<ErrorKind, string> = {
+  usage: "That cannot be asked",
+  connection: "The server cannot be reached",
+  refused: "The server refused",
+  malformed: "The server's answer makes no sense",
+  "out-of-range": "The database has no record at that index",
+  checksum: SPOILT,
+  "secret-discarded": SPOILT,
+  storage: "Your saved keys cannot be used",
+  other: "Something went wrong",
+};
+
+export const byId = <T extends HTMLElement>(id: string) => document.getElementById(id) as T;
+
+const count = (number: number) => number.toLocaleString("en");
+
+function size(bytes: number): string {
+  return bytes < 1e6 ? `${(bytes / 1e3).toFixed(1)} KB` : `${(bytes / 1e6).toFixed(1)} MB`;
+}
+
+function hex(bytes: Uint8Array): string {
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join(" ");
+}
+
+function element(tag: string, textContent: string): HTMLElement {
+  return Object.assign(document.createElement(tag), { textContent });
+}
+
+type State = "busy" | "ready" | "found" | "absent" | "error";
+
+export function showState(state: State, headline: string, detail = "", ...result: Node[]): void {
+  byId("outcome").dataset.state = state;
+  byId("headline").textContent = headline;
+  byId("detail").textContent = detail;
+  byId("result").replaceChildren(...result);
+  byId("progress").removeAttribute("value");
+  byId("traffic").hidden = true;
+}
+
+/** `asked` is the text that the report answers, if it answers any. */
+export function show(report: Report, asked: string): void {
+  switch (report.report) {
+    case "upload":
+      if (report.sent === report.total) return showState("busy", "Asking the server…");
+      showState(
+        "busy",
+        "Uploading your public keys…",
+        `${size(report.sent)} of ${size(report.total)}. Later lookups skip this.`,
+      );
+      byId<HTMLProgressElement>("progress").value = report.sent / report.total;
+      return;
+    case "connected":
+      return showState("ready", "Ready", `Type ${showInfo(report.info)} to look it up.`);
+    case "forgotten":
+      return showState("ready", "Your keys are deleted", "The next lookup makes new ones.");
+    case "answer":
+      showInfo(report.info);
+      showAnswer(report, `“${asked}”`);
+      return showTraffic(report);
+    case "fault":
+      return showFault(report);
+  }
+}
+
+function showInfo({ keyed }: Info): string {
+  byId("key-label").textContent = keyed ? "Key" : "Index";
+  return keyed ? "a key" : "an index";
+}
+
+function showAnswer({ found, info }: Answer, asked: string): void {
+  if (found instanceof Uint8Array) {
+    showState(
+      "found",
+      `Record ${asked}`,
+      `${count(found.length)} bytes`,
+      element("pre", text(found)),
+    );
+  } else if (found.length === 0) {
+    showState(
+      "absent",
+      `${asked} is not in the database`,
+      "The server cannot tell a miss from a hit.",
+    );
+  } else if (info.columns.length === 0) {
+    showState("found", `${asked} is in the database`);
+  } else {
+    const headline = `${count(found.length)} ${found.length === 1 ? "row" : "rows"} for ${asked}`;
+    const detail = found.length > SHOWN_ROWS ? `These are the first ${count(SHOWN_ROWS)}.` : "";
+    showState("found", headline, detail, table(info.columns, found.slice(0, SHOWN_ROWS)));
+  }
+}
+
+/** A record that is not UTF-8 is shown in hex. */
+function text(record: Uint8Array): string {
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(record);
+  } catch {
+    return hex(record);
+  }
+}
+
+function table(columns: string[], rows: Row[]): HTMLTableElement {
+  const table = document.createElement("table");
+  table
+    .createTHead()
+    .insertRow()
+    .append(...columns.map((name) => element("th", name)));
+  const body = table.createTBody();
+  for (const row of rows) {
+    const fields = new Map(Object.entries(row));
+    body.insertRow().append(...columns.map((name) => element("td", fields.get(name) ?? "")));
+  }
+  return table;
+}
+
+function showTraffic({ milliseconds, exchanges }: Answer): void {
+  const sum = (path: string, bytes: (exchange: Exchange) => number) =>
+    exchanges.reduce((total, next) => total + (next.path === path ? bytes(next) : 0), 0);
+  const uploaded = sum("/v1/keys", ({ sent }) => sent.length);
+  const last = exchanges.at(-1)!;
+  byId("time").textContent = `${count(Math.round(milliseconds))} ms`;
+  byId("sent").textContent = size(sum("/v1/query", ({ sent }) => sent.length));
+  byId("received").textContent = size(sum("/v1/query", ({ receivedBytes }) => receivedBytes));
+  byId("uploaded").textContent = uploaded ? size(uploaded) : "none";
+  byId("key-id").textContent = `${last.keyId.slice(0, 12)}…`;
+  byId("bytes").textContent = hex(last.sent);
+  byId("traffic").hidden = false;
+}
+
+function showFault({ kind, status, message }: Fault): void {
+  const headline = status === 401 ? "The server needs a valid token" : FAULTS[kind];
+  const advice =
+    headline === SPOILT ? " Asking again could tell a hostile server what you asked." : "";
+  showState("error", headline, `${message.charAt(0).toUpperCase()}${message.slice(1)}.${advice}`);
+  if (status === 401 || status === 404 || kind === "storage") {
+    byId<HTMLDetailsElement>("settings").open = true;
+  }
+}

@@ -1,0 +1,119 @@
+//! [`gpir::Session`] for JavaScript. `src/client.ts` drives it.
+
+use gpir::{Preset, Response, Row, Step};
+use std::collections::HashMap;
+use wasm_bindgen::prelude::*;
+use zeroize::Zeroizing;
+
+// Each takes views of this module's memory, and returns a value that owns copies.
+#[wasm_bindgen(raw_module = "../src/steps.js")]
+extern "C" {
+    #[wasm_bindgen(typescript_type = "import('../src/steps.js').Step")]
+    pub type JsStep;
+    fn send(path: &str, key_id: &str, body: Option<&[u8]>, response_limit: usize) -> JsStep;
+    fn wait(milliseconds: f64) -> JsStep;
+    fn save(name: &str, keys: &[u8]) -> JsStep;
+    fn discard(name: &str) -> JsStep;
+    fn done(results: Vec<JsValue>) -> JsStep;
+    fn record(bytes: &[u8]) -> JsValue;
+    fn row(names: Vec<JsValue>, texts: Vec<JsValue>) -> JsValue;
+
+    #[wasm_bindgen(typescript_type = "import('../src/api.js').Info")]
+    pub type Info;
+    fn info(version: &str, keyed: bool, columns: Vec<String>) -> Info;
+}
+
+#[wasm_bindgen(raw_module = "../src/error.js")]
+extern "C" {
+    pub type GpirError;
+    #[wasm_bindgen(constructor)]
+    fn new(kind: &str, message: &str, status: Option<u16>) -> GpirError;
+}
+
+impl From<gpir::Error> for GpirError {
+    fn from(error: gpir::Error) -> Self {
+        Self::new(error.kind(), &error.to_string(), error.status())
+    }
+}
+
+type Result<T> = std::result::Result<T, GpirError>;
+
+#[wasm_bindgen]
+pub struct Session {
+    inner: gpir::Session,
+    key_files: HashMap<Preset, String>,
+}
+
+#[wasm_bindgen]
+impl Session {
+    #[wasm_bindgen(constructor)]
+    pub fn new(origin: &str, pad_to: usize) -> Result<Session> {
+        let mut inner = gpir::Session::new(origin)?;
+        inner.pad_to(pad_to)?;
+        Ok(Self { inner, key_files: Preset::key_files(origin).collect() })
+    }
+
+    #[wasm_bindgen(js_name = keyFiles)]
+    pub fn key_files(&self) -> Vec<String> {
+        self.key_files.values().cloned().collect()
+    }
+
+    pub fn restore(&mut self, name: &str, saved: Vec<u8>) -> Result<()> {
+        let preset = self.inner.restore(&Zeroizing::new(saved))?;
+        // Under another name, the keys would outlive a failed checksum.
+        if self.key_files[&preset] != name {
+            return Err(gpir::Error::Usage(format!("it holds keys of preset {preset}")).into());
+        }
+        Ok(())
+    }
+
+    pub fn start(&mut self, indices: Vec<u64>) -> Result<()> {
+        Ok(self.inner.start(&Zeroizing::new(indices))?)
+    }
+
+    #[wasm_bindgen(js_name = startKeys)]
+    pub fn start_keys(&mut self, keys: Vec<String>) -> Result<()> {
+        Ok(self.inner.start_keys(&Zeroizing::new(keys))?)
+    }
+
+    pub fn info(&self) -> Option<Info> {
+        let layout = self.inner.layout()?;
+        Some(info(&hex::encode(layout.version()), layout.is_keyed(), layout.columns().to_vec()))
+    }
+
+    pub fn step(&mut self) -> Result<JsStep> {
+        Ok(match self.inner.step()? {
+            Step::Send(request) => {
+                send(request.path, &request.key_id, request.body.as_deref(), request.response_limit)
+            }
+            Step::Wait(time) => wait(time.as_secs_f64() * 1e3),
+            Step::SaveKeys(preset, keys) => save(&self.key_files[&preset], &keys),
+            Step::DeleteKeys(preset) => discard(&self.key_files[&preset]),
+            Step::Done(records) => done(records.iter().map(|bytes| record(bytes)).collect()),
+            Step::Rows(found) => done(found.iter().map(|rows| to_array(rows)).collect()),
+        })
+    }
+
+    pub fn receive(
+        &mut self,
+        status: u16,
+        retry_after: Option<String>,
+        body: Vec<u8>,
+    ) -> Result<()> {
+        let headers = retry_after.map(|seconds| ("retry-after".into(), seconds));
+        Ok(self.inner.receive(&Response { status, headers: Vec::from_iter(headers), body })?)
+    }
+
+    #[wasm_bindgen(js_name = connectionFailed)]
+    pub fn connection_failed(&mut self, cause: &str) -> Result<()> {
+        Ok(self.inner.connection_failed(cause)?)
+    }
+}
+
+fn to_array(rows: &[Row]) -> JsValue {
+    let to_object = |fields: &Row| {
+        let (names, texts) = fields.iter().map(|(name, text)| (name.into(), text.into())).unzip();
+        row(names, texts)
+    };
+    rows.iter().map(to_object).collect::<Vec<_>>().into()
+}

@@ -1,0 +1,30 @@
+// WebAssembly would wrap a bad index and mend a bad string, and so ask for something else.
+
+import { GpirError } from "./error.js";
+
+export function toIndex(index: unknown): bigint {
+  if (typeof index !== "number" && typeof index !== "bigint") {
+    throw new TypeError("an index must be a number or a bigint");
+  }
+  if (typeof index === "number" && !Number.isSafeInteger(index)) {
+    throw new GpirError("usage", "an index must be a whole number, and a bigint past 2^53 - 1");
+  }
+  if (index < 0 || index >= 2n ** 64n) {
+    throw new GpirError("usage", "an index must be from 0 to 2^64 - 1");
+  }
+  return BigInt(index);
+}
+
+export function toKey(key: unknown): string {
+  if (typeof key !== "string") throw new TypeError("a key must be a string");
+  if (/\p{Surrogate}/u.test(key)) throw new GpirError("usage", "a key must be valid Unicode");
+  return key;
+}
+
+export function each<T>(values: Iterable<unknown>, convert: (value: unknown) => T): T[] {
+  // A string can be iterated, but whoever passes one does not mean its characters.
+  if (typeof values === "string") {
+    throw new TypeError("expected an array or another iterable, not a string");
+  }
+  return [...values].map(convert);
+}

@@ -1,0 +1,12 @@
+import type { Client, Options } from "./api.js";
+import { open } from "./client.js";
+import { indexedDb } from "./indexed-db.js";
+
+export * from "./api.js";
+
+const loadModule = () => fetch(new URL("../wasm/gpir_bg.wasm", import.meta.url));
+
+/** Fetches the layout of the database at a URL. The first lookup makes and uploads the keys. */
+export function connect(url: string | URL, options: Options = {}): Promise<Client> {
+  return open({ loadModule, keyStore: indexedDb }, url, options);
+}

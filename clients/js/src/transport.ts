@@ -1,0 +1,131 @@
+import type { Options } from "./api.js";
+import { describe, GpirError } from "./error.js";
+import type { Request } from "./steps.js";
+
+/** A longer timer would fire at once. */
+const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
+const REDIRECTED = "it redirects, and the client follows no redirect; use the final URL";
+
+export interface Answer {
+  status: number;
+  retryAfter: string | null;
+  body: Uint8Array;
+}
+
+/** Why a request got no whole response, where the same request may succeed a moment later. */
+export interface Failure {
+  cause: string;
+}
+
+export class Transport {
+  /** The scheme, host and port, spelt as the Rust client spells them. It names the server. */
+  readonly origin: string;
+  readonly #base: string;
+  readonly #headers = new Headers();
+  readonly #timeoutMs: number;
+  readonly #onUpload: Options["onUpload"];
+
+  constructor(text: string, { token, timeoutMs = 60_000, onUpload }: Options) {
+    // Errors leave the URL and the token out, since either might be a secret.
+    const usage = (problem: string) => new GpirError("usage", problem);
+    if (!/^https?:\/\//i.test(text)) throw usage("the URL must start with http:// or https://");
+    if (!URL.canParse(text)) throw usage("the URL is not valid");
+    const url = new URL(text);
+    if (url.username || url.password || /[?#]/.test(text)) {
+      throw usage("the URL may not hold a user name, a query or a fragment");
+    }
+    if (token !== undefined) {
+      if (!/^[ -~]+$/.test(token)) throw usage("the token must be one line of printable ASCII");
+      this.#headers.set("authorization", `Bearer ${token}`);
+    }
+    if (!(timeoutMs > 0)) throw usage("the timeout must be a positive number of milliseconds");
+    const port = url.port || (url.protocol === "https:" ? 443 : 80);
+    this.origin = `${url.protocol}//${url.hostname}:${port}`;
+    this.#base = url.href.replace(/\/+$/, "");
+    this.#timeoutMs = Math.min(Math.ceil(timeoutMs), LONGEST_TIMEOUT_MS);
+    this.#onUpload = onUpload;
+  }
+
+  async send(request: Request): Promise<Answer | Failure> {
+    const headers = new Headers(this.#headers);
+    headers.set("gpir-key-id", request.keyId);
+    if (request.body) headers.set("content-type", "application/octet-stream");
+    const signal = AbortSignal.timeout(this.#timeoutMs);
+    const total = request.body?.length ?? 0;
+    const report = request.path === "/v1/keys" ? this.#onUpload : undefined;
+
+    report?.(0, total);
+    let answer: Answer | "redirected";
+    try {
+      const target = { ...request, url: this.#base + request.path, headers, signal };
+      answer = await (report && "XMLHttpRequest" in globalThis
+        ? upload(target, (sent) => sent < total && report(sent, total))
+        : exchange(target));
+    } catch (error) {
+      if (signal.aborted) throw this.#error(`timed out after ${this.#timeoutMs} ms`);
+      // A browser tells a page nothing that would set the two apart.
+      const hint = "origin" in globalThis ? " (it is down, or does not allow this origin)" : "";
+      return { cause: describe(error) + hint };
+    }
+    if (answer === "redirected") throw this.#error(REDIRECTED);
+    if (answer.status === 200) report?.(total, total);
+    return answer;
+  }
+
+  #error(cause: string): GpirError {
+    return new GpirError("connection", `no answer from ${this.origin}: ${cause}`);
+  }
+}
+
+type Target = Request & { url: string; headers: Headers; signal: AbortSignal };
+
+async function exchange({ url, headers, signal, body, limit }: Target) {
+  const response = await fetch(url, {
+    method: body ? "POST" : "GET",
+    body,
+    headers,
+    signal,
+    credentials: "omit",
+    referrerPolicy: "no-referrer",
+    redirect: "manual",
+  });
+  if (response.type === "opaqueredirect") return "redirected";
+
+  const bytes = new Uint8Array(limit);
+  const reader = response.body?.getReader();
+  let length = 0;
+  while (reader && length < limit) {
+    const { done, value } = await reader.read();
+    if (done) break;
+    bytes.set(value.subarray(0, limit - length), length);
+    length += value.length;
+  }
+  await reader?.cancel();
+  const retryAfter = response.headers.get("retry-after");
+  return { status: response.status, retryAfter, body: bytes.subarray(0, length) };
+}
+
+/** Only XMLHttpRequest reports an upload's progress. It notices a redirect only afterwards. */
+function upload({ url, headers, signal, body, limit }: Target, report: (sent: number) => void) {
+  return new Promise<Answer | "redirected">((resolve, reject) => {
+    const request = new XMLHttpRequest();
+    const finish = (received: ArrayBuffer) => {
+      const retryAfter = request.getResponseHeader("retry-after");
+      const answer = { status: request.status, retryAfter, body: new Uint8Array(received) };
+      resolve(request.responseURL === url ? answer : "redirected");
+    };
+    request.open("POST", url);
+    request.responseType = "arraybuffer";
+    headers.forEach((value, name) => request.setRequestHeader(name, value));
+    request.upload.onprogress = ({ loaded }) => report(loaded);
+    request.onprogress = ({ loaded }) => {
+      if (loaded <= limit) return;
+      finish(new ArrayBuffer(0));
+      request.abort();
+    };
+    request.onload = () => finish(request.response as ArrayBuffer);
+    request.onerror = request.onabort = () => reject(new Error("the upload failed"));
+    signal.onabort = () => request.abort();
+    request.send(body);
+  });
+}

@@ -1,0 +1,110 @@
+// Databases, real servers, a proxy that can misbehave, and Chromium.
+
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
+import { createServer, type IncomingMessage, request, type ServerResponse } from "node:http";
+import type { AddressInfo } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { buffer } from "node:stream/consumers";
+import { fileURLToPath } from "node:url";
+import { chromium } from "playwright-core";
+
+const GPIR = process.env.GPIR_BIN ?? "gpir";
+const folder = mkdtempSync(join(tmpdir(), "gpir-"));
+const children: ChildProcess[] = [];
+process.on("exit", () => {
+  children.forEach((child) => child.kill("SIGKILL"));
+  rmSync(folder, { recursive: true });
+});
+
+/** The page, as the package holds it. */
+export const WEB = fileURLToPath(new URL("dist", import.meta.resolve("gpir/package.json")));
+/** The names that the IEEE lists for 080030. */
+export const SHARERS = ["NETWORK RESEARCH CORPORATION", "ROYAL MELBOURNE INST OF TECH", "CERN"];
+
+export const scratch = (name: string) => join(folder, name);
+
+export function gpir(args: string[], input = ""): string {
+  return execFileSync(GPIR, args, { input, stdio: "pipe", encoding: "utf8" });
+}
+
+export function build(name: string, input: string, flags: string): string {
+  gpir(["build", "-", "-o", scratch(name), ...flags.split(" ")], input);
+  return scratch(name);
+}
+
+export function buildOui(): string {
+  gpir(["build", "/usr/share/ieee-data/oui.csv", "-o", scratch("oui"), "--key", "Assignment"]);
+  return scratch("oui");
+}
+
+export type Server = Awaited<ReturnType<typeof serve>>;
+
+export async function serve(args: string[], { port = "0", token = "" } = {}) {
+  const flags = ["--listen", `127.0.0.1:${port}`, "--backend", "cpu"];
+  const env = { ...process.env, GPIR_TOKEN: token || undefined };
+  const child = spawn(GPIR, ["serve", ...args, ...flags], { env });
+  children.push(child);
+  const exited = once(child, "exit");
+  let output = "";
+  for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => (output += text));
+  async function says(pattern: RegExp): Promise<string> {
+    for (let tries = 0; tries < 6000 && child.exitCode === null; tries++) {
+      const found = pattern.exec(output);
+      if (found) return found[1];
+      await new Promise((resolve) => setTimeout(resolve, 20));
+    }
+    throw new Error(`the server never said ${pattern}:\n${output}`);
+  }
+  const url = await says(/listening on (\S+)\n/);
+  return {
+    url,
+    port: new URL(url).port,
+    async reload() {
+      output = "";
+      child.kill("SIGHUP");
+      await says(/(reloaded)/);
+    },
+    async stop() {
+      child.kill("SIGKILL");
+      await exited;
+    },
+  };
+}
+
+/** Passes requests on to a server, unless `intercept` takes them. */
+export async function proxyTo(target: string) {
+  const server = createServer((incoming, outgoing) => {
+    if (proxy.intercept?.(incoming, outgoing)) return;
+    const { method, headers } = incoming;
+    const onward = request(target + incoming.url, { method, headers }, (response) => {
+      void buffer(response).then((body) => {
+        if (incoming.url === "/v1/query" && proxy.spoils) body.fill(0, 1000, 2000);
+        outgoing.writeHead(response.statusCode!, response.headers).end(body);
+      });
+    });
+    incoming.pipe(onward.on("error", () => outgoing.destroy()));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const proxy = {
+    url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    /** Whether replies are damaged on their way back. */
+    spoils: false,
+    intercept: undefined as ((from: IncomingMessage, to: ServerResponse) => unknown) | undefined,
+    stop() {
+      server.close().closeAllConnections();
+    },
+  };
+  return proxy;
+}
+
+export function launch() {
+  const name = process.env.GPIR_CHROMIUM ?? "chromium";
+  const found = execFileSync("sh", ["-c", 'command -v "$0"', name], { encoding: "utf8" });
+  return chromium.launch({
+    executablePath: found.trim(),
+    args: ["--disable-gpu", "--disable-quic"],
+  });
+}
