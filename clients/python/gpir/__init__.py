@@ -1,0 +1,39 @@
+"""Private lookups on a gpir server, which never learns what was asked."""
+
+from typing import Literal
+
+from gpir._native import Client, Info, connect
+
+__all__ = ["Client", "Error", "ErrorKind", "Info", "connect"]
+
+ErrorKind = Literal[
+    "usage",
+    "connection",
+    "refused",
+    "malformed",
+    "out-of-range",
+    "checksum",
+    "secret-discarded",
+    "storage",
+    "other",
+]
+
+
+class Error(Exception):
+    """Every fault but an argument of the wrong type. An absent key is not a fault.
+
+    Do not retry after the kinds "checksum" and "out-of-range": a server can spoil chosen
+    records, and watch who comes back.
+    """
+
+    kind: ErrorKind
+    status: int | None
+    """The HTTP status, if the kind is "refused"."""
+
+    def __init__(self, kind: ErrorKind, message: str, status: int | None = None) -> None:
+        super().__init__(kind, message, status)
+        self.kind = kind
+        self.status = status
+
+    def __str__(self) -> str:
+        return str(self.args[1])

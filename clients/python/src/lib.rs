@@ -1,0 +1,158 @@
+//! [`gpir::Remote`] for Python. `gpir/_native.pyi` has the types.
+
+mod convert;
+mod detached;
+
+use convert::{each, raise, to_dicts, to_index, to_key, usage};
+use detached::detached;
+use gpir::{Remote, RemoteOptions};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+/// Fetches the layout of the database at an http or https URL.
+#[pyfunction]
+#[pyo3(signature = (url, *, token = None, key_dir = None, ca_cert = None, timeout = None, pad_to = 1))]
+fn connect(
+    py: Python<'_>,
+    url: String,
+    token: Option<String>,
+    key_dir: Option<PathBuf>,
+    ca_cert: Option<PathBuf>,
+    timeout: Option<f64>,
+    pad_to: isize,
+) -> PyResult<Client> {
+    let mut options = RemoteOptions::default();
+    (options.token, options.key_dir, options.ca_cert) = (token, key_dir, ca_cert);
+    options.pad_to = pad_to.try_into().map_err(|_| raise(usage("the padding is negative")))?;
+    if let Some(seconds) = timeout {
+        let timeout = Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero());
+        options.timeout = timeout
+            .ok_or_else(|| raise(usage("the timeout must be a positive number of seconds")))?;
+    }
+    let remote = detached(py, move |_| Remote::connect(&url, &options))?.map_err(raise)?;
+    Ok(Client { remote: Arc::new(Mutex::new(Some(remote))), process: std::process::id() })
+}
+
+/// What the server last said of its database. Do not use it to decide whether to ask.
+#[pyclass(frozen, get_all, module = "gpir")]
+struct Info {
+    version: String,
+    keyed: bool,
+    columns: Vec<String>,
+}
+
+#[pymethods]
+impl Info {
+    fn __repr__(&self) -> String {
+        let Self { version, keyed, columns } = self;
+        let keyed = if *keyed { "True" } else { "False" };
+        format!("Info(version={version:?}, keyed={keyed}, columns={columns:?})")
+    }
+}
+
+/// A client of one database. Threads may share it, and their calls take turns.
+#[pyclass(frozen, module = "gpir")]
+struct Client {
+    /// Gone once it is closed.
+    remote: Arc<Mutex<Option<Remote>>>,
+    process: u32,
+}
+
+impl Client {
+    fn in_turn<T: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut Option<Remote>) -> gpir::Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        // The child would read its parent's replies from their one socket.
+        if std::process::id() != self.process {
+            return Err(raise(usage("a client does not survive a fork; connect in each process")));
+        }
+        let remote = self.remote.clone();
+        let outcome = detached(py, move |abandoned| match remote.lock() {
+            Ok(mut remote) if !abandoned.load(Relaxed) => work(&mut remote),
+            _ => Err(usage("an earlier call broke this client; connect again")),
+        });
+        outcome?.map_err(raise)
+    }
+
+    fn call<T: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut Remote) -> gpir::Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        self.in_turn(py, |remote| work(remote.as_mut().ok_or(usage("the client is closed"))?))
+    }
+}
+
+#[pymethods]
+impl Client {
+    /// What the server last said of its database.
+    #[getter]
+    fn info(&self, py: Python<'_>) -> PyResult<Info> {
+        self.call(py, |remote| {
+            let layout = remote.layout();
+            let (version, columns) = (hex::encode(layout.version()), layout.columns().to_vec());
+            Ok(Info { version, keyed: layout.is_keyed(), columns })
+        })
+    }
+
+    /// The record at an index, counted from 0.
+    fn get(&self, index: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
+        let number = to_index(index)?;
+        self.call(index.py(), move |remote| remote.get(number))
+    }
+
+    /// The records at some indices, in that order, and all from one version of the database.
+    fn get_many(&self, indices: &Bound<'_, PyAny>) -> PyResult<Vec<Vec<u8>>> {
+        let numbers = each(indices, to_index)?;
+        self.call(indices.py(), move |remote| remote.get_many(&numbers))
+    }
+
+    /// The rows of a key, in file order. An absent key has none.
+    fn lookup<'py>(&self, key: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        let text = to_key(key)?;
+        to_dicts(key.py(), &self.call(key.py(), move |remote| remote.lookup(&text))?)
+    }
+
+    /// The rows of each key, in that order, and all from one version of the database.
+    fn lookup_many<'py>(&self, keys: &Bound<'py, PyAny>) -> PyResult<Vec<Vec<Bound<'py, PyDict>>>> {
+        let texts = each(keys, to_key)?;
+        let found = self.call(keys.py(), move |remote| remote.lookup_many(&texts))?;
+        found.iter().map(|rows| to_dicts(keys.py(), rows)).collect()
+    }
+
+    /// Waits for the call under way, then closes the connection and wipes the secret in memory.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        self.in_turn(py, |remote| {
+            *remote = None;
+            Ok(())
+        })
+    }
+
+    fn __enter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    /// After an exception, which may be Ctrl-C, it does not wait for the call under way.
+    #[pyo3(signature = (kind, _value, _traceback, /))]
+    fn __exit__(
+        &self,
+        kind: &Bound<'_, PyAny>,
+        _value: &Bound<'_, PyAny>,
+        _traceback: &Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        let busy = self.remote.try_lock().is_err();
+        if busy && !kind.is_none() { Ok(()) } else { self.close(kind.py()) }
+    }
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{Client, Info, connect};
+}

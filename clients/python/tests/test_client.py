@@ -1,0 +1,150 @@
+import csv
+import os
+import pickle
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pytest
+from conftest import OUI, PATIENCE, Proxy, Server, build
+
+import gpir
+
+
+@contextmanager
+def fails(kind: gpir.ErrorKind, message: str, status: int | None = None) -> Iterator[None]:
+    with pytest.raises(gpir.Error, match=message) as caught:
+        yield
+    # An error must survive the way back from a process pool.
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.kind, error.status, str(error)) == (kind, status, str(caught.value))
+
+
+def test_oui_agrees_with_an_independent_reading(server: Server) -> None:
+    with OUI.open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    with_newline = next(row for row in rows if "\n" in row["Organization Address"])
+    not_ascii = next(row for row in rows if not row["Organization Name"].isascii())
+    keys = ["080030", "no such", with_newline["Assignment"], not_ascii["Assignment"]]
+    expected = [[row for row in rows if row["Assignment"] == key] for key in keys]
+    assert [len(found) for found in expected] == [3, 0, 1, 1]
+
+    client = gpir.connect(f"{server.url}/oui")
+    assert (client.info.keyed, client.info.columns) == (True, list(rows[0]))
+    assert client.lookup_many(iter(keys)) == expected
+    assert list(client.lookup(f" {keys[2]} ")[0].items()) == list(with_newline.items())
+
+
+def test_a_member_of_a_set_has_one_empty_row(server: Server) -> None:
+    assert gpir.connect(f"{server.url}/set").lookup_many(["ash", "oak"]) == [[{}], []]
+
+
+def test_threads_share_a_client(proxy: Proxy) -> None:
+    with gpir.connect(f"{proxy.url}/lines") as client, ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(client.get, range(4))) == [b"ash", b"birch", b"", b"cedar"]
+        assert client.get_many([3, 0, 3]) == [b"cedar", b"ash", b"cedar"]
+        with fails("out-of-range", "has 4 record"):
+            client.get(2**64 - 1)
+    assert proxy.seen() == "info 200, keys 200" + ", query 200" * 6
+    with fails("usage", "closed"):
+        client.get(0)
+
+
+def test_bad_arguments_are_refused_before_anything_is_sent(proxy: Proxy) -> None:
+    client = gpir.connect(f"{proxy.url}/lines")
+    for index in [-1, 2**64]:
+        with fails("usage", "an index must be from 0"):
+            client.get(index)
+    with fails("usage", "valid Unicode"):
+        client.lookup("\ud800")
+    with fails("usage", "index"):
+        client.lookup("ash")
+    wrong: list[Any] = [1.0, True, None, b"1"]
+    calls: list[Any] = [client.get, client.get_many, client.lookup, client.lookup_many]
+    for call in calls:
+        for value in wrong:
+            with pytest.raises(TypeError):
+                call(value)
+    with pytest.raises(TypeError, match="not a string"):
+        client.lookup_many("ash")
+    with fails("usage", "must start with http"):
+        gpir.connect("localhost:8477")
+    for timeout in [0, -1, float("nan")]:
+        with fails("usage", "timeout"):
+            gpir.connect(proxy.url, timeout=timeout)
+    for pad_to in [0, -1]:
+        with fails("usage", "padding"):
+            gpir.connect(proxy.url, pad_to=pad_to)
+    with fails("storage", "absent.pem"):
+        gpir.connect(proxy.url, ca_cert="absent.pem")
+    assert proxy.seen() == "info 200"
+
+
+def test_kept_keys_save_an_upload_until_a_checksum_fails(proxy: Proxy, tmp_path: Path) -> None:
+    url, key_dir = f"{proxy.url}/set", tmp_path / "keys"
+    for _ in range(2):
+        client = gpir.connect(url, key_dir=key_dir)
+        assert client.lookup("ash")
+    assert proxy.seen() == "info 200, keys 200, query 200, info 200, query 200"
+    assert [file.stat().st_mode & 0o777 for file in key_dir.iterdir()] == [0o600]
+
+    proxy.alter_replies = lambda replies: replies[:1000] + bytes(1000) + replies[2000:]
+    with fails("checksum", "checksum"):
+        client.lookup("oak")
+    with fails("secret-discarded", "new client"):
+        client.lookup("ash")
+    assert (proxy.seen(), list(key_dir.iterdir())) == ("query 200", [])
+
+
+def test_a_client_outlasts_a_new_version_an_outage_and_lost_keys(tmp_path: Path) -> None:
+    database = build(tmp_path / "db", b"old\n", "--lines")
+    with Server(database, token="sesame") as server:
+        with fails("refused", "token", 401):
+            gpir.connect(server.url)
+        client = gpir.connect(server.url, token="sesame")
+        assert client.get(0) == b"old"
+        version = client.info.version
+        build(database, b"new\n", "--lines")
+        server.reload()
+        assert client.get(0) == b"new"
+        assert client.info.version != version
+    with fails("connection", "no answer from"):
+        client.get(0)
+    with Server(database, address=server.address, token="sesame"):
+        assert client.get(0) == b"new"
+
+
+def test_ctrl_c_ends_a_call_at_once_and_leaves_the_client_usable(proxy: Proxy) -> None:
+    client = gpir.connect(f"{proxy.url}/lines")
+    interrupted, waits = threading.Event(), []
+
+    def stall(replies: bytes) -> bytes:
+        if not interrupted.is_set():
+            os.kill(os.getpid(), signal.SIGINT)
+            waits.append(interrupted.wait(PATIENCE))
+        return replies
+
+    proxy.alter_replies = stall
+    # A job in the background starts with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), client:
+        client.get(0)
+    interrupted.set()
+    assert client.get(1) == b"birch"
+    assert waits == [True]
+
+
+def test_a_forked_child_may_not_use_its_parents_client(server: Server) -> None:
+    client = gpir.connect(f"{server.url}/lines")
+    if (child := os.fork()) == 0:
+        try:
+            client.get(0)
+        except gpir.Error as error:
+            os._exit(0 if "fork" in str(error) else 1)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
