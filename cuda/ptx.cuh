@@ -6,13 +6,16 @@ DEVICE u32* dynamic_shared() {
   return (u32*)memory;
 }
 
-// c += a · b on unsigned bytes, for a 16 x 32 and a 32 x 8 matrix held across the warp.
-DEVICE void mma(u32 (&c)[4], uint4 a, uint2 b) {
-  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
-      "{%0,%1,%2,%3};"
-      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-}
+// c += a · b on bytes, for a 16 x 32 and a 32 x 8 matrix held across the warp. b is unsigned.
+#define MMA(name, a_type)                                               \
+  DEVICE void name(u32(&c)[4], uint4 a, uint2 b) {                      \
+    asm("mma.sync.aligned.m16n8k32.row.col.s32." a_type                 \
+        ".u8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+        : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])                \
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));  \
+  }
+MMA(mma, "u8")
+MMA(mma_signed, "s8")
 
 // x · y + z. Spelt like this it is one instruction; the compiler takes `mad.wide` apart.
 DEVICE u64 mad_wide(u32 x, u32 y, u64 z) {
@@ -55,9 +58,9 @@ DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-// Word `lane` of each of four consecutive blocks of 32 words.
+// Word `lane` of each of four blocks of 32 words. Each lane names one vector of them, in order.
 DEVICE uint4 load_four_blocks(const uint4* shared) {
-  const u32 row = (u32)__cvta_generic_to_shared(shared + threadIdx.x % 32);
+  const u32 row = (u32)__cvta_generic_to_shared(shared);
   uint4 x;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)

@@ -26,7 +26,8 @@ struct TensorSums {
     UNROLL (tile, TILES) {
       uint2 y[4];
       UNROLL (v, 2) {
-        const uint4 pieces = load_four_blocks(queries + tile * QUERY_STEP + v * 32);
+        const uint4 pieces =
+            load_four_blocks(queries + tile * QUERY_STEP + v * 32 + threadIdx.x % 32);
         y[2 * v] = make_uint2(pieces.x, pieces.y), y[2 * v + 1] = make_uint2(pieces.z, pieces.w);
       }
       UNROLL (i, 4)

@@ -50,7 +50,7 @@ DEVICE void gemm(const GemmArgs& args) {
   publish_shared();
   __syncthreads();
 
-  const u64 queries = describe(dynamic_shared() + team * TILES * QUERY_STEP * 4);
+  const u64 queries = describe(dynamic_shared() + team * TILES * QUERY_STEP * 4, 128, 256);
   const Prime& prime = PRIMES[point / N];
   u32 sum[TILES / 2][2][32] = {};
 #pragma unroll 1

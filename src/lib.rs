@@ -36,6 +36,7 @@ mod error;
 mod math;
 mod protocol;
 mod rlwe;
+mod scan;
 
 #[cfg(feature = "server")]
 mod backend;

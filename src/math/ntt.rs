@@ -4,6 +4,7 @@
 
 use super::prime::Shoup;
 use super::{LIMBS, LOG_N, N, PRIMES};
+use multiversion::multiversion;
 use std::sync::LazyLock;
 
 /// One prime's twiddles. Group g of the layer with m groups uses entry m + g.
@@ -34,32 +35,71 @@ pub const fn substitution_source(slot: usize, power: usize) -> usize {
 
 /// Coefficients to slots.
 pub fn forward(values: &mut [u32], limb: usize) {
+    forward_interleaved(values, N, limb);
+}
+
+/// Slots to coefficients.
+pub fn inverse(values: &mut [u32], limb: usize) {
+    inverse_interleaved(values, N, limb);
+}
+
+/// For polynomials of any degree up to N that lie coefficient by coefficient, side by side. A
+/// smaller degree's twiddles are the first of N's. The input may be up to 2q.
+#[multiversion(targets = "simd")]
+pub fn forward_interleaved(values: &mut [u32], degree: usize, limb: usize) {
     let (prime, twiddles) = (PRIMES[limb], &TWIDDLES[limb].forward);
-    // Each layer raises the bound by 2q: twelve take q to 25q < 2^32.
-    for groups in (0..LOG_N).map(|layer| 1 << layer) {
-        for (group, &w) in values.chunks_exact_mut(N / groups).zip(&twiddles[groups..]) {
-            let (low, high) = group.split_at_mut(N / groups / 2);
-            for (x, y) in low.iter_mut().zip(high) {
-                let wy = prime.mul_lazy(*y, w);
-                (*x, *y) = (*x + wy, *x + 2 * prime.q - wy);
-            }
-        }
+    // Each layer raises the bound by 2q: twelve take 2q to 26q < 2^32.
+    for groups in (0..degree.ilog2()).map(|layer| 1 << layer) {
+        layer(values, &twiddles[groups..2 * groups], |x, y, w| {
+            let wy = prime.mul_lazy(y, w);
+            (x + wy, x + 2 * prime.q - wy)
+        });
     }
     let one = prime.shoup(1);
     values.iter_mut().for_each(|x| *x = prime.mul_shoup(*x, one));
 }
 
-/// Slots to coefficients.
-pub fn inverse(values: &mut [u32], limb: usize) {
+#[multiversion(targets = "simd")]
+pub fn inverse_interleaved(values: &mut [u32], degree: usize, limb: usize) {
     let (prime, twiddles) = (PRIMES[limb], &TWIDDLES[limb].inverse);
-    for groups in (0..LOG_N).rev().map(|layer| 1 << layer) {
-        for (group, &w) in values.chunks_exact_mut(N / groups).zip(&twiddles[groups..]) {
-            let (low, high) = group.split_at_mut(N / groups / 2);
+    for groups in (0..degree.ilog2()).rev().map(|layer| 1 << layer) {
+        layer(values, &twiddles[groups..2 * groups], |x, y, w| {
+            (prime.add(x, y), prime.mul_shoup(x + prime.q - y, w))
+        });
+    }
+    // The degree divides q - 1.
+    let scale = prime.shoup(prime.q - (prime.q - 1) / degree as u32);
+    values.iter_mut().for_each(|x| *x = prime.mul_shoup(*x, scale));
+}
+
+/// The butterflies of one group for each twiddle. Short groups vectorise only at a known length.
+#[inline(always)]
+fn layer(
+    values: &mut [u32],
+    twiddles: &[Shoup],
+    butterfly: impl Fn(u32, u32, Shoup) -> (u32, u32),
+) {
+    #[inline(always)]
+    fn groups(
+        values: &mut [u32],
+        twiddles: &[Shoup],
+        half: usize,
+        butterfly: impl Fn(u32, u32, Shoup) -> (u32, u32),
+    ) {
+        for (group, &w) in values.chunks_exact_mut(2 * half).zip(twiddles) {
+            let (low, high) = group.split_at_mut(half);
             for (x, y) in low.iter_mut().zip(high) {
-                (*x, *y) = (prime.add(*x, *y), prime.mul_shoup(*x + prime.q - *y, w));
+                (*x, *y) = butterfly(*x, *y, w);
             }
         }
     }
-    let scale = prime.shoup(prime.invert(N as u32));
-    values.iter_mut().for_each(|x| *x = prime.mul_shoup(*x, scale));
+    match values.len() / twiddles.len() / 2 {
+        1 => groups(values, twiddles, 1, butterfly),
+        2 => groups(values, twiddles, 2, butterfly),
+        4 => groups(values, twiddles, 4, butterfly),
+        8 => groups(values, twiddles, 8, butterfly),
+        16 => groups(values, twiddles, 16, butterfly),
+        32 => groups(values, twiddles, 32, butterfly),
+        half => groups(values, twiddles, half, butterfly),
+    }
 }

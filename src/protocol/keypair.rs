@@ -106,7 +106,7 @@ mod tests {
 
     #[test]
     fn version_1_is_written_and_read() {
-        let secret: Vec<u8> = Sampler::seeded(2).ternary().iter().map(|s| (s + 1) as u8).collect();
+        let secret: Vec<u8> = Sampler::seeded(2).ternary(N).iter().map(|s| (s + 1) as u8).collect();
         let pair = pair();
         let file = version_1(&secret, &pair.public);
         assert!(*pair.save(SERVER).unwrap() == file);

@@ -15,6 +15,8 @@ pub type Seed = [u8; 32];
 pub enum Purpose {
     Query,
     Key { key: usize, digit: usize },
+    ScanColumns { part: usize },
+    ScanKey,
 }
 
 impl Purpose {
@@ -23,16 +25,24 @@ impl Purpose {
         match self {
             Self::Query => [0, 1],
             Self::Key { key, digit } => [(key << 8 | digit) as u32, 2],
+            Self::ScanColumns { part } => [part as u32, 3],
+            Self::ScanKey => [0, 4],
         }
     }
 }
 
-pub fn expand(seed: &Seed, purpose: Purpose) -> Poly<Ntt> {
+/// The first `count` items of a purpose's stream.
+pub fn items<const BYTES: usize>(seed: &Seed, purpose: Purpose, count: usize) -> Vec<[u8; BYTES]> {
     let mut stream = ChaCha20Rng::from_seed(*seed);
     let [low, high] = purpose.stream().map(u64::from);
     stream.set_stream(high << 32 | low);
-    let mut quarters = vec![[0; 16]; N * LIMBS];
-    stream.fill_bytes(quarters.as_flattened_mut());
+    let mut items = vec![[0; BYTES]; count];
+    stream.fill_bytes(items.as_flattened_mut());
+    items
+}
+
+pub fn expand(seed: &Seed, purpose: Purpose) -> Poly<Ntt> {
+    let quarters = items(seed, purpose, N * LIMBS);
     Poly::from_fn(|limb, slot| {
         PRIMES[limb].reduce_wide(u128::from_le_bytes(quarters[slot * LIMBS + limb]))
     })
@@ -60,8 +70,10 @@ mod tests {
     fn no_two_purposes_share_a_mask() {
         let keys =
             (0..KEY_COUNT).flat_map(|key| (0..5).map(move |digit| Purpose::Key { key, digit }));
-        let masks = keys.chain([Purpose::Query]).map(|purpose| expand(&[7; 32], purpose).at(0));
-        assert_eq!(masks.collect::<HashSet<_>>().len(), KEY_COUNT * 5 + 1);
+        let scan = (0..12).map(|part| Purpose::ScanColumns { part }).chain([Purpose::ScanKey]);
+        let all = keys.chain(scan).chain([Purpose::Query]);
+        let masks = all.map(|purpose| items::<16>(&[7; 32], purpose, 1));
+        assert_eq!(masks.collect::<HashSet<_>>().len(), KEY_COUNT * 5 + 14);
     }
 
     #[test]

@@ -15,7 +15,7 @@ const DEGREE: f64 = N as f64;
 const SECRET_ENERGY: f64 = DEGREE * 2.0 / 3.0;
 
 /// The variance of a uniform value from a range this wide.
-fn uniform(width: f64) -> f64 {
+pub fn uniform(width: f64) -> f64 {
     width * width / 12.0
 }
 

@@ -2,7 +2,6 @@
 
 use super::ERROR_DEVIATION;
 use super::mask::Seed;
-use crate::math::N;
 use crate::{Error, Result};
 use chacha20::ChaCha20Rng;
 use chacha20::rand_core::{Rng, SeedableRng};
@@ -40,23 +39,23 @@ impl Sampler {
         Self(ChaCha20Rng::from_seed([seed; 32]))
     }
 
-    /// N coefficients, uniform on -1, 0 and 1 to within 2^-64.
-    pub fn ternary(&mut self) -> Zeroizing<Vec<i32>> {
-        self.coefficients(|random| ((u128::from(random) * 3) >> 64) as i32 - 1)
+    /// Coefficients, uniform on -1, 0 and 1 to within 2^-64.
+    pub fn ternary(&mut self, count: usize) -> Zeroizing<Vec<i32>> {
+        self.coefficients(count, |random| ((u128::from(random) * 3) >> 64) as i32 - 1)
     }
 
-    /// N coefficients of a discrete Gaussian. Each is compared with the whole table.
-    pub fn error(&mut self) -> Zeroizing<Vec<i32>> {
+    /// Coefficients of a discrete Gaussian. Each is compared with the whole table.
+    pub fn error(&mut self, count: usize) -> Zeroizing<Vec<i32>> {
         let tails = &*TAILS;
-        self.coefficients(|random| {
+        self.coefficients(count, |random| {
             // Both sides are below 2^63, so the difference's top bit is the comparison.
             let below = |&tail: &u64| (random >> 1).wrapping_sub(tail) >> 63;
             tails.iter().map(below).sum::<u64>() as i32 * (1 - 2 * (random & 1) as i32)
         })
     }
 
-    fn coefficients(&mut self, sample: impl Fn(u64) -> i32) -> Zeroizing<Vec<i32>> {
-        Zeroizing::new((0..N).map(|_| sample(self.0.next_u64())).collect())
+    fn coefficients(&mut self, count: usize, sample: impl Fn(u64) -> i32) -> Zeroizing<Vec<i32>> {
+        Zeroizing::new((0..count).map(|_| sample(self.0.next_u64())).collect())
     }
 }
 
@@ -75,12 +74,13 @@ pub fn assert_distribution(counts: &[u32], weights: &[f64]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::math::N;
 
     #[test]
     fn secrets_are_uniform_ternary() {
         let (mut sampler, mut counts) = (Sampler::seeded(1), [0; 3]);
         for _ in 0..64 {
-            sampler.ternary().iter().for_each(|x| counts[(x + 1) as usize] += 1);
+            sampler.ternary(N).iter().for_each(|x| counts[(x + 1) as usize] += 1);
         }
         assert_distribution(&counts, &[1.0; 3]);
     }
@@ -88,7 +88,7 @@ mod tests {
     #[test]
     fn errors_are_gaussian() {
         let mut sampler = Sampler::seeded(2);
-        let errors: Vec<i32> = (0..256).flat_map(|_| sampler.error().to_vec()).collect();
+        let errors: Vec<i32> = (0..256).flat_map(|_| sampler.error(N).to_vec()).collect();
         let bin = |x: i32| (x.clamp(-13, 13) + 13) as usize;
         let (mut counts, mut weights) = ([0; 27], [0.0; 27]);
         errors.iter().for_each(|&x| counts[bin(x)] += 1);
@@ -100,6 +100,6 @@ mod tests {
 
     #[test]
     fn samplers_never_repeat_each_other() {
-        assert_ne!(*Sampler::new().unwrap().ternary(), *Sampler::new().unwrap().ternary());
+        assert_ne!(*Sampler::new().unwrap().ternary(N), *Sampler::new().unwrap().ternary(N));
     }
 }

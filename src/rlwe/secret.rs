@@ -16,7 +16,7 @@ pub struct SecretKey(Zeroizing<Poly<Ntt>>);
 
 impl SecretKey {
     pub fn generate(sampler: &mut Sampler) -> Self {
-        Self(Zeroizing::new(Poly::from_signed(&sampler.ternary()).into_ntt()))
+        Self(Zeroizing::new(Poly::from_signed(&sampler.ternary(N)).into_ntt()))
     }
 
     /// Each coefficient plus one, as a byte.
@@ -49,7 +49,7 @@ impl SecretKey {
             for digit in 0..gadget.digits {
                 let mut weighted = message.clone();
                 weighted.scale(gadget.weight(digit));
-                let mut row = Poly::from_signed(&sampler.error()).into_ntt();
+                let mut row = Poly::from_signed(&sampler.error(N)).into_ntt();
                 row += &weighted;
                 row.add_product(&mask::expand(seed, Purpose::Key { key, digit }), &encrypting);
                 rows.push(row);
@@ -68,7 +68,7 @@ impl SecretKey {
         let mut b = mask::expand(seed, Purpose::Query);
         b *= &self.0;
         let mut b = b.into_coeff();
-        b += &Zeroizing::new(Poly::from_signed(&sampler.error()));
+        b += &Zeroizing::new(Poly::from_signed(&sampler.error(N)));
         b += message;
         b
     }

@@ -1,0 +1,86 @@
+// The scan's GEMM on Hopper. One warpgroup feeds the copy engine, and two multiply.
+//
+// A block takes a tile of the table and a group of queries. The blocks of a cluster take
+// neighbouring tiles, so each fetches its share of the group for all of them.
+#include "pipeline.cuh"
+#include "scan.cuh"
+#include "wgmma.cuh"
+
+constexpr int STAGES = 4, CHUNKS = 8, CLUSTER = 2, WARPS = 8;
+constexpr int TABLE_STEP = CHUNKS * TILE_ROWS, VECTOR_STEP = CHUNKS * GROUP_PLANES;
+
+struct Shared {
+  uint4 table[STAGES][TABLE_STEP], vectors[STAGES][VECTOR_STEP];
+  Barrier full[STAGES], empty[STAGES];
+};
+
+DEVICE void feed(Shared& shared, const uint4* table, const uint4* vectors, int steps) {
+  constexpr int PART = VECTOR_STEP / CLUSTER;
+  const int own = blockIdx.x % CLUSTER * PART;
+  // The last turns only wait, since the block must outlive its neighbours' signals to it.
+  for (int step = 0; step < steps + STAGES; step++) {
+    const int stage = step % STAGES;
+    if (step >= STAGES) shared.empty[stage].wait(step / STAGES - 1);
+    if (step >= steps) continue;
+    Barrier& full = shared.full[stage];
+    full.expect(16 * (TABLE_STEP + VECTOR_STEP));
+    copy_bulk<1>(shared.table[stage], table + step * TABLE_STEP, 16 * TABLE_STEP, full);
+    copy_bulk<CLUSTER>(shared.vectors[stage] + own, vectors + step * VECTOR_STEP + own, 16 * PART,
+                       full);
+  }
+}
+
+DEVICE void multiply(const ScanArgs& args, Shared& shared, int tile, int group, int steps) {
+  const int first_row = warp_index() / 4 * 128, lane = threadIdx.x % 32;
+  const u64 table = describe(shared.table[0] + first_row, 16 * TILE_ROWS, 128);
+  const u64 vectors = describe(shared.vectors[0], 16 * GROUP_PLANES, 128);
+  const auto release = [&](int step) {
+    if (lane < CLUSTER) shared.empty[step % STAGES].arrive_in(lane);
+  };
+  u32 sums[2][96] = {};
+  settle(sums[0]), settle(sums[1]);
+#pragma unroll 1
+  for (int step = 0; step < steps; step++) {
+    const int stage = step % STAGES;
+    shared.full[stage].wait(step / STAGES);
+    begin_wgmmas();
+    UNROLL (k, CHUNKS / 2)
+      UNROLL (m, 2) {
+        wgmma_signed(sums[m], table + stage * TABLE_STEP + 2 * k * TILE_ROWS + 64 * m,
+                     vectors + stage * VECTOR_STEP + 2 * k * GROUP_PLANES);
+      }
+    end_wgmmas();
+    wait_for_wgmmas<1>();
+    if (step > 0) release(step - 1);
+  }
+  wait_for_wgmmas();
+  release(steps - 1);
+  UNROLL (m, 2) {
+    settle(sums[m]);
+    const int row = tile * TILE_ROWS + first_row + 64 * m + warp_index() % 4 * 16;
+    UNROLL (n, 8) store_sums(args, sums[m] + 12 * n, row, group * GROUP_QUERIES + 8 * n);
+  }
+}
+
+// Grid: a cluster's blocks, then the groups, then the clusters' tiles.
+KERNEL void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(384, 1) scan_hopper(ScanArgs args) {
+  const int groups = (args.batch + GROUP_QUERIES - 1) / GROUP_QUERIES, steps = args.chunks / CHUNKS;
+  const int cluster = blockIdx.x / CLUSTER, group = cluster % groups;
+  const int tile = cluster / groups * CLUSTER + blockIdx.x % CLUSTER;
+  Shared& shared = *(Shared*)dynamic_shared();
+  if (threadIdx.x < STAGES) {
+    shared.full[threadIdx.x].start(1);
+    shared.empty[threadIdx.x].start(WARPS * CLUSTER);
+  }
+  meet_cluster();
+  if (warp_index() >= WARPS) {
+    give_registers<40>();
+    if (threadIdx.x == 32 * WARPS) {
+      feed(shared, args.table + (u64)tile * args.chunks * TILE_ROWS,
+           args.vectors + group * args.chunks * GROUP_PLANES, steps);
+    }
+  } else {
+    take_registers<232>();
+    multiply(args, shared, tile, group, steps);
+  }
+}

@@ -1,0 +1,132 @@
+// The scan's product, with one wrapping multiply-add for each byte and query.
+//
+// A workgroup takes one piece of the table, which is 2048 columns of a tile of 256 rows, and
+// 4 * VECTORS queries. Each quarter of its threads takes every fourth 64 columns, and a thread four
+// rows of them. Wrapping sums do not depend on their order, so they are gathered atomically.
+
+struct Args {
+    // The first piece in `table`, and the pieces of a tile.
+    first_piece: u32,
+    tile_pieces: u32,
+    // The first lane in `sums`, and the slabs of a lane.
+    first_lane: u32,
+    rows: u32,
+    // The slabs' width, and where a query's values start in its input.
+    width: u32,
+    values: u32,
+}
+
+@group(0) @binding(3) var<storage> table: array<vec4u>;
+// Lane after lane, then query after query, then every row of the lane's slabs.
+@group(0) @binding(4) var<storage, read_write> sums: array<atomic<u32>>;
+
+const DEGREE = 2048u;
+const SLAB_ROWS = 2048u;
+const TILE_ROWS = 256u;
+
+// For each of 256 columns, the queries' values.
+var<workgroup> staged: array<vec4u, THREADS * VECTORS>;
+
+fn sum_at(slab: u32, query: u32, row: u32) -> u32 {
+    let rows = launch.args.rows;
+    return ((slab / rows * launch.width + query) * rows + slab % rows) * SLAB_ROWS + row;
+}
+
+// A workgroup takes one slab of one query.
+@compute @workgroup_size(THREADS)
+fn clear_sums(id: Invocation) {
+    let group = group_of(id);
+    if group >= launch.end_group {
+        return;
+    }
+    for (var row = id.thread; row < SLAB_ROWS; row += THREADS) {
+        atomicStore(&sums[sum_at(group / launch.queries, group % launch.queries, row)], 0u);
+    }
+}
+
+fn field_of(query: u32, field: u32) -> u32 {
+    let at = input_of(query) + launch.args.values + field_words(field, 24u);
+    return field_from(input[at.x], input[at.y], field, 24u);
+}
+
+// Modulo 2^24: a value of the query, or the top of a shifted coefficient of its key.
+fn value_of(wanted: u32, column: u32) -> u32 {
+    let query = min(wanted, launch.queries - 1u);
+    let width = launch.args.width;
+    if column < width {
+        return field_of(query, column);
+    }
+    let shift = (column - width) / DEGREE * 8u;
+    let low = width + column % DEGREE * 2u;
+    let doubled = (field_of(query, low) << 1u) >> (24u - shift);
+    return (field_of(query, low + 1u) << shift) + ((doubled + 1u) >> 1u);
+}
+
+// For each four queries, the sums of a thread's four rows.
+alias Sums = array<array<vec4u, 4>, VECTORS>;
+
+// `words` has four columns of each row, of which this adds one.
+fn add_column(total: ptr<function, Sums>, words: vec4u, place: u32, column: u32) {
+    let bytes = bitcast<vec4u>(bitcast<vec4i>(words << vec4u(24u - 8u * place)) >> vec4u(24u));
+    for (var v = 0u; v < VECTORS; v++) {
+        let values = staged[(column + place) * VECTORS + v];
+        (*total)[v][0] += values * bytes.x;
+        (*total)[v][1] += values * bytes.y;
+        (*total)[v][2] += values * bytes.z;
+        (*total)[v][3] += values * bytes.w;
+    }
+}
+
+fn add_columns(total: ptr<function, Sums>, words: vec4u, column: u32) {
+    add_column(total, words, 0u, column);
+    add_column(total, words, 1u, column);
+    add_column(total, words, 2u, column);
+    add_column(total, words, 3u, column);
+}
+
+@compute @workgroup_size(THREADS)
+fn scan(id: Invocation) {
+    let group = group_of(id);
+    if group >= launch.end_group {
+        return;
+    }
+    let args = launch.args;
+    // The queries of a piece are neighbours, so it comes from memory once.
+    let sharers = (launch.queries + 4u * VECTORS - 1u) / (4u * VECTORS);
+    let first_query = group % sharers * 4u * VECTORS;
+    let piece = args.first_piece + group / sharers;
+    let first_row = id.thread % 64u;
+    var total = Sums();
+    for (var first = 0u; first < DEGREE; first += THREADS) {
+        workgroupBarrier();
+        let own = piece % args.tile_pieces * DEGREE + first + id.thread;
+        for (var i = 0u; i < 4u * VECTORS; i++) {
+            staged[id.thread * VECTORS + i / 4u][i % 4u] = value_of(first_query + i, own);
+        }
+        workgroupBarrier();
+        for (var chunk = 0u; chunk < 4u; chunk++) {
+            let column = id.thread / 64u * 64u + 16u * chunk;
+            let at = (group / sharers * DEGREE + first + column) / 16u * TILE_ROWS + first_row;
+            let rows = array(table[at], table[at + 64u], table[at + 128u], table[at + 192u]);
+            add_columns(&total, vec4u(rows[0].x, rows[1].x, rows[2].x, rows[3].x), column);
+            add_columns(&total, vec4u(rows[0].y, rows[1].y, rows[2].y, rows[3].y), column + 4u);
+            add_columns(&total, vec4u(rows[0].z, rows[1].z, rows[2].z, rows[3].z), column + 8u);
+            add_columns(&total, vec4u(rows[0].w, rows[1].w, rows[2].w, rows[3].w), column + 12u);
+        }
+    }
+    let row = piece / args.tile_pieces * TILE_ROWS + first_row;
+    let slab = row / SLAB_ROWS - args.first_lane * args.rows;
+    for (var v = 0u; v < VECTORS; v++) {
+        let sum = total[v];
+        for (var i = 0u; i < 4u; i++) {
+            let query = first_query + 4u * v + i;
+            if query < launch.queries {
+                let at = sum_at(slab, query, row % SLAB_ROWS);
+                atomicAdd(&sums[at], sum[0][i]);
+                atomicAdd(&sums[at + 64u], sum[1][i]);
+                atomicAdd(&sums[at + 128u], sum[2][i]);
+                atomicAdd(&sums[at + 192u], sum[3][i]);
+            }
+        }
+    }
+}

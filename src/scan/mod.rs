@@ -1,0 +1,61 @@
+//! The scan stage: one byte matrix product that turns a slab of the database into one plaintext.
+//! `docs/scan.md` specifies it.
+//!
+//! A slab is two blocks, and a cell is one of its columns. A prepared slab has `KEY_COLUMNS` more
+//! columns, and its blocks' `a` halves.
+
+pub mod noise;
+#[cfg(feature = "server")]
+pub mod prepare;
+#[cfg(feature = "server")]
+pub mod product;
+mod ring;
+pub mod secret;
+#[cfg(all(test, feature = "server"))]
+pub mod tests;
+#[cfg(feature = "server")]
+pub mod tiles;
+
+/// The degree of the scan's ring. A slab's width is a multiple of it.
+pub const DEGREE: usize = 2048;
+/// Rows in a block: the order of τ, which is X → X^5.
+pub const BLOCK_ROWS: usize = 1024;
+/// Rows in a slab, and so bytes in a cell.
+pub const SLAB_ROWS: usize = 2 * BLOCK_ROWS;
+/// Past this, a single cell fails too often.
+pub const MAX_WIDTH: usize = 12 * DEGREE;
+/// The packing matrix has four bytes for each coefficient of the key.
+pub const KEY_COLUMNS: usize = 4 * DEGREE;
+
+/// The product is modulo 2^this, and so is each of a query's values.
+const VALUE_BITS: u32 = 24;
+/// The key and the packing are modulo 2^this.
+const KEY_BITS: u32 = 48;
+/// The top bits of `a` that a key switch keeps, as its one digit.
+const DIGIT_BITS: u32 = 23;
+/// Bits kept of each coefficient of a block's `a`.
+const A_BITS: u32 = 20;
+/// Bits kept of each row's product, which is a coefficient of the block's `b`.
+const B_BITS: u32 = 16;
+/// Bits in use of each coefficient of a slab's plaintext: one of `a`, over one byte of `b`.
+pub const PLAIN_BITS: u32 = A_BITS + 8;
+
+/// Bytes of a query's values.
+const fn value_bytes(width: usize) -> usize {
+    width * VALUE_BITS as usize / 8
+}
+
+/// Bytes of a query: its values, then its key.
+pub const fn query_bytes(width: usize) -> usize {
+    value_bytes(width) + DEGREE * KEY_BITS as usize / 8
+}
+
+/// Columns of a prepared slab.
+pub const fn depth(width: usize) -> usize {
+    width + KEY_COLUMNS
+}
+
+/// The top `kept` bits of a value modulo 2^bits, rounded and centred.
+const fn top(x: u64, bits: u32, kept: u32) -> i64 {
+    (x.wrapping_add(1 << (bits - kept - 1)) << (64 - bits)) as i64 >> (64 - kept)
+}

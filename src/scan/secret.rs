@@ -1,0 +1,65 @@
+//! The client's side of the scan.
+
+use super::ring::{self, COLUMN_MASKS, KEY_MASK, Mask};
+use super::{
+    A_BITS, B_BITS, BLOCK_ROWS, DEGREE, DIGIT_BITS, KEY_BITS, SLAB_ROWS, VALUE_BITS, query_bytes,
+    top,
+};
+use crate::math::bits;
+use crate::rlwe::{self, sample::Sampler};
+use subtle::{ConditionallySelectable, ConstantTimeEq};
+use zeroize::Zeroizing;
+
+/// The secret of one query, wiped on drop. The masks are fixed, so a second query under it would
+/// reveal both columns. That is why a secret comes only with its query, and cannot encrypt.
+pub struct ScanSecret(Zeroizing<Vec<i32>>);
+
+impl ScanSecret {
+    /// A fresh secret, and its query for one column.
+    pub fn ask(width: usize, column: u64, sampler: &mut Sampler) -> (Self, Vec<u8>) {
+        let (secret, mut query) = (sampler.ternary(DEGREE), Vec::with_capacity(query_bytes(width)));
+        let mut encrypt_zero = |mask: &Mask| {
+            let mut b = mask.times(&secret);
+            let errors = sampler.error(DEGREE);
+            b.iter_mut().zip(&*errors).for_each(|(b, &e)| *b = b.wrapping_add_signed(e.into()));
+            b
+        };
+        for (mask, first) in COLUMN_MASKS.iter().zip((0..width as u64).step_by(DEGREE)) {
+            let value = |(&b, at): (&u64, u64)| {
+                let one = u64::conditional_select(&0, &(1 << 24), at.ct_eq(&column));
+                top(b.wrapping_add(one), 32, VALUE_BITS) as u64 % (1 << VALUE_BITS)
+            };
+            bits::pack(encrypt_zero(mask).iter().zip(first..).map(value), VALUE_BITS, &mut query);
+        }
+        let mut image = Zeroizing::new(vec![0; DEGREE]);
+        ring::substitute(&secret, 5, &mut image);
+        let row = |(&b, &image): (&u64, &i32)| {
+            b.wrapping_add_signed(i64::from(image) << (KEY_BITS - DIGIT_BITS)) % (1 << KEY_BITS)
+        };
+        bits::pack(encrypt_zero(&KEY_MASK).iter().zip(&*image).map(row), KEY_BITS, &mut query);
+        (Self(secret), query)
+    }
+
+    /// The cell in a slab's plaintext.
+    pub fn decrypt(&self, plaintext: &[u8]) -> Zeroizing<Vec<u8>> {
+        let phases = self.phases(plaintext);
+        Zeroizing::new(phases.iter().map(|&phase| top(phase, A_BITS, 8) as u8).collect())
+    }
+
+    /// b - a·s modulo 2^A_BITS, for each row.
+    pub(super) fn phases(&self, plaintext: &[u8]) -> Zeroizing<Vec<u64>> {
+        let fields = Zeroizing::new(bits::unpack(plaintext, rlwe::PLAIN_BITS).collect::<Vec<_>>());
+        let mut phases = Zeroizing::new(Vec::with_capacity(SLAB_ROWS));
+        for block in fields.chunks_exact(DEGREE) {
+            let a: Vec<_> = block.iter().map(|field| (field >> 8) as i32).collect();
+            let product = ring::secret_product(&Zeroizing::new(a), &self.0);
+            phases.extend(block.chunks_exact(2).zip(&product[..BLOCK_ROWS]).map(
+                |(pair, product)| {
+                    let b = pair[0] & 0xff | (pair[1] & 0xff) << 8;
+                    (b << (A_BITS - B_BITS)).wrapping_sub(*product) % (1 << A_BITS)
+                },
+            ));
+        }
+        phases
+    }
+}

@@ -1,0 +1,81 @@
+//! The stage by itself, with no second stage around it.
+
+use super::secret::ScanSecret;
+use super::{A_BITS, DEGREE, MAX_WIDTH, SLAB_ROWS, noise, prepare, product, query_bytes, tiles};
+use crate::math::bits;
+use crate::rlwe::PLAIN_BITS;
+use crate::rlwe::sample::Sampler;
+
+fn cell(column: usize, out: &mut [u8]) {
+    blake3::Hasher::new().update(&column.to_le_bytes()).finalize_xof().fill(out);
+}
+
+/// Whether two queries' keys are as close as two encryptions under one secret are. Under different
+/// secrets, their difference is uniform.
+pub fn share_a_secret(first: &[u8], second: &[u8]) -> bool {
+    let key =
+        |query: &[u8]| bits::unpack(&query[query.len() - 6 * DEGREE..], 48).collect::<Vec<_>>();
+    let near = |(x, y): (u64, u64)| ((x.wrapping_sub(y) << 16) as i64 >> 16).abs() < 1 << 30;
+    key(first).into_iter().zip(key(second)).filter(|&pair| near(pair)).count() > DEGREE / 2
+}
+
+#[test]
+fn columns_come_back_with_the_noise_of_the_model() {
+    for width in [DEGREE, MAX_WIDTH] {
+        let start = std::time::Instant::now();
+        let mut slab = vec![0; tiles::slab_bytes(width)];
+        prepare::slab(width, cell, &mut slab);
+        eprintln!("TIME prepare {:?}", start.elapsed());
+        let (columns, sampler) =
+            ([0, 1, DEGREE - 1, width / 2, 777, width - 1], &mut Sampler::seeded(1));
+        let start = std::time::Instant::now();
+        let asked = columns.map(|column| ScanSecret::ask(width, column as u64, sampler));
+        eprintln!("TIME ask6 {:?}", start.elapsed());
+        let vectors = asked.each_ref().map(|(_, query)| product::vector(width, query));
+        let start = std::time::Instant::now();
+        let answers = product::scan(&slab, width, &vectors);
+        eprintln!("TIME scan6 {:?}", start.elapsed());
+
+        let mut energy = 0.0;
+        for ((column, (secret, query)), b) in columns.into_iter().zip(&asked).zip(answers) {
+            assert_eq!(query.len(), query_bytes(width));
+            let (mut expected, mut plaintext) = (vec![0; SLAB_ROWS], Vec::new());
+            cell(column, &mut expected);
+            let fields = product::plaintext(&slab, width, &b).into_iter();
+            bits::pack(fields.map(|x| x as u64 % (1 << PLAIN_BITS)), PLAIN_BITS, &mut plaintext);
+            assert!(*secret.decrypt(&plaintext) == expected, "column {column} of {width}");
+            for (&phase, byte) in secret.phases(&plaintext).iter().zip(expected) {
+                let error = phase.wrapping_sub(u64::from(byte) << (A_BITS - 8)) << (64 - A_BITS);
+                energy += ((error as i64 >> (64 - A_BITS)) as f64).powi(2);
+            }
+        }
+        let ratio = (energy / (columns.len() * SLAB_ROWS) as f64 / noise::variance(width)).sqrt();
+        assert!((0.975..1.025).contains(&ratio), "{ratio:.3} times the model's at width {width}");
+    }
+}
+
+#[test]
+fn a_repeated_secret_shows_and_fresh_ones_differ() {
+    let sampler = &mut Sampler::seeded(1);
+    let [first, second] = [0, 0].map(|column| ScanSecret::ask(DEGREE, column, sampler).1);
+    assert!(!share_a_secret(&first, &second));
+    assert!(share_a_secret(&first, &ScanSecret::ask(DEGREE, 5, &mut Sampler::seeded(1)).1));
+}
+
+#[test]
+fn every_sample_carries_an_error() {
+    // Without one, the key would be the mask's product, plus a multiple of 2^25.
+    let secret = Sampler::seeded(3).ternary(DEGREE);
+    let (_, query) = ScanSecret::ask(2 * DEGREE, 0, &mut Sampler::seeded(3));
+    let (values, key) = query.split_at(3 * 2 * DEGREE);
+    let exact = super::ring::KEY_MASK.times(&secret);
+    let error = |(x, &exact): (u64, &u64)| ((x.wrapping_sub(exact) << 39) as i64 >> 39).pow(2);
+    let variance =
+        bits::unpack(key, 48).zip(&*exact).map(error).sum::<i64>() as f64 / DEGREE as f64;
+    assert!((9.0..11.5).contains(&variance), "{variance}");
+    // Errors move about one in a hundred of the rounded values, also where the message is zero.
+    let exact = super::ring::COLUMN_MASKS[1].times(&secret);
+    let moved = |&(x, &exact): &(u64, &u64)| x != super::top(exact, 32, 24) as u64 % (1 << 24);
+    let moved = bits::unpack(values, 24).skip(DEGREE).zip(&*exact).filter(moved).count();
+    assert!((5..50).contains(&moved), "{moved}");
+}
