@@ -75,5 +75,5 @@ pub use {
     protocol::grid::{Expansion, GridReport, LinkReport, ShardReport},
     protocol::plan::{MAX_BATCH, RowSelKernel, TreeKernels},
     protocol::profile::Profile,
-    server::{Options, PlanReport, Server, TreeLevel, Tuning, tune},
+    server::{Options, PlanReport, Progress, Server, TreeLevel, Tuning, tune},
 };

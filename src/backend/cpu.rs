@@ -3,7 +3,9 @@
 use super::grid::{self, Member, Shard, Staged};
 use crate::Result;
 use crate::math::{LIMBS, N, Ntt, Poly, RESIDUE_BITS, bits};
-use crate::protocol::backend::{Array, Backend, Device, Output, Phases, Plaintexts, Step, input};
+use crate::protocol::backend::{
+    Array, Backend, Device, Output, PHASES, Phases, Plaintexts, Step, input,
+};
 use crate::protocol::grid::Block;
 use crate::protocol::plan::{Plan, RowSelKernel};
 use crate::protocol::profile::Profile;
@@ -12,6 +14,7 @@ use crate::protocol::wire;
 use crate::rlwe::ciphertext::Ciphertext;
 use crate::rlwe::mask::{self, Purpose};
 use crate::rlwe::{PLAIN_BITS, PLAINTEXT_BYTES, SQUARE_KEY, substitution_power};
+use crate::scan::product;
 use rayon::prelude::*;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -26,7 +29,11 @@ impl Device for CpuDevice {
     }
 
     fn profile(&self) -> Profile {
-        Profile { batch: 4, ..Profile::derive("CPU", 0, rayon::current_num_threads(), 0) }
+        Profile {
+            batch: 4,
+            scan_batch: 8,
+            ..Profile::derive("CPU", 0, rayon::current_num_threads(), 0)
+        }
     }
 
     fn gemm(&self) -> RowSelKernel {
@@ -42,7 +49,7 @@ impl Device for CpuDevice {
     }
 
     fn start(self: Box<Self>, plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>> {
-        Ok(Box::new(Cpu::load(plan, plaintexts)))
+        Ok(Box::new(Cpu::load(plan, plaintexts)?))
     }
 }
 
@@ -64,7 +71,7 @@ impl Member for CpuDevice {
     }
 
     fn start_grid(_: &[Self], plan: &Plan, plaintexts: Plaintexts) -> Result<Box<dyn Backend>> {
-        let shards = grid::load_shards(plan, plaintexts, |plan, block| Ok(Cpu::load(plan, block)))?;
+        let shards = grid::load_shards(plan, plaintexts, Cpu::load)?;
         Ok(Box::new(Staged::new(plan, shards)))
     }
 }
@@ -80,6 +87,8 @@ struct Cpu {
     block: Block,
     /// By lane, then by row.
     table: Vec<Vec<Poly<Ntt>>>,
+    /// What a scan has in its place, in the same order.
+    slabs: Vec<Vec<u8>>,
     keys: Vec<Vec<Ciphertext>>,
     /// By batch size.
     programs: Vec<Vec<Step>>,
@@ -90,6 +99,8 @@ struct Cpu {
 
 #[derive(Default)]
 struct Query {
+    /// Each slab's `b`.
+    scanned: Vec<Vec<u16>>,
     slots: Vec<Ciphertext>,
     selectors: Vec<Ciphertext>,
     lanes: Vec<Ciphertext>,
@@ -136,16 +147,23 @@ impl Query {
         self.selectors = rounds.flat_map_iter(complete).collect();
     }
 
-    fn row_select(&mut self, block: &Block, table: &[Vec<Poly<Ntt>>]) {
-        let select = |lane: &Vec<Poly<Ntt>>| {
+    fn row_select(&mut self, block: &Block, table: &[Vec<Poly<Ntt>>], slabs: &[Vec<u8>]) {
+        let Shape { rows, width, .. } = block.table;
+        let own = |slab: usize| {
+            Poly::from_signed(&product::plaintext(&slabs[slab], width, &self.scanned[slab]))
+                .into_ntt()
+        };
+        let select = |lane: usize| {
             let mut sum = Ciphertext::zero();
-            self.slots[block.rows.clone()]
-                .iter()
-                .zip(lane)
-                .for_each(|(slot, plaintext)| sum.add_product(slot, plaintext));
+            for (row, slot) in self.slots[block.rows.clone()].iter().enumerate() {
+                match block.table.scans() {
+                    true => sum.add_product(slot, &own(lane * rows + row)),
+                    false => sum.add_product(slot, &table[lane][row]),
+                }
+            }
             sum
         };
-        table.par_iter().map(select).collect_into_vec(&mut self.lanes);
+        (0..block.table.lanes()).into_par_iter().map(select).collect_into_vec(&mut self.lanes);
     }
 
     fn fold_round(&mut self, shape: &Shape, round: Round) {
@@ -172,35 +190,64 @@ impl Query {
 }
 
 impl Cpu {
-    fn load(plan: &Plan, plaintexts: Plaintexts) -> Self {
+    fn load(plan: &Plan, plaintexts: Plaintexts) -> Result<Self> {
         let block = plan.block();
         let load_lane = |lane| {
             let mut bytes = vec![0; block.table.rows * PLAINTEXT_BYTES];
             plaintexts(lane..lane + 1, &mut bytes);
             bytes.par_chunks_exact(PLAINTEXT_BYTES).map(load_plaintext).collect()
         };
-        Self {
+        let (mut table, mut slabs) = (Vec::new(), Vec::new());
+        if plan.shape.scans() {
+            slabs.resize(block.table.plaintexts(), Vec::new());
+            super::slabs::for_each(&block.table, plaintexts, |slab, bytes| {
+                slabs[slab] = bytes.to_vec();
+                Ok(())
+            })?;
+        } else {
+            table.par_extend((0..block.table.lanes()).into_par_iter().map(load_lane));
+        }
+        Ok(Self {
             shape: plan.shape,
-            table: (0..block.table.lanes()).into_par_iter().map(load_lane).collect(),
+            table,
+            slabs,
             block,
             keys: vec![Vec::new(); plan.key_slots],
             programs: vec![Vec::new(); plan.max_batch + 1],
             input: Vec::new(),
             queries: (0..plan.max_batch).map(|_| Query::default()).collect(),
             done: VecDeque::new(),
+        })
+    }
+
+    fn scan(&mut self, queries: Range<usize>) {
+        let shape = &self.shape;
+        let vector = |query: usize| {
+            let words = &self.input[query * input::stride(shape) + input::scan(shape)..];
+            product::vector(shape.width, bytemuck::cast_slice(words))
+        };
+        let vectors: Vec<_> = queries.clone().into_par_iter().map(vector).collect();
+        let mut slabs: Vec<_> =
+            self.slabs.par_iter().map(|slab| product::scan(slab, shape.width, &vectors)).collect();
+        for (index, query) in self.queries[queries].iter_mut().enumerate() {
+            query.scanned = slabs.iter_mut().map(|slab| std::mem::take(&mut slab[index])).collect();
         }
     }
 
     fn step(&mut self, step: Step, queries: Range<usize>) {
+        if step == Step::Scan {
+            return self.scan(queries);
+        }
         let (shape, block) = (&self.shape, &self.block);
         let inputs = self.input.par_chunks_exact(input::stride(shape)).skip(queries.start);
         self.queries[queries].par_iter_mut().zip(inputs).for_each(|(query, words)| {
             let keys = &self.keys[words[input::KEY_SLOT] as usize];
             match step {
+                Step::Scan => unreachable!("a scan takes the whole batch"),
                 Step::UnpackQuery => query.unpack_query(shape, words),
                 Step::ExpandLevel(level, _) => query.expand_level(shape, level, keys),
                 Step::CompleteSelectors(_) => query.complete_selectors(shape, keys),
-                Step::RowSelect => query.row_select(block, &self.table),
+                Step::RowSelect => query.row_select(block, &self.table, &self.slabs),
                 Step::FoldRound(round, _) => query.fold_round(&block.table, round),
                 Step::Finish => query.finish(&block.table),
             }
@@ -281,7 +328,7 @@ impl Backend for Cpu {
 
     fn submit(&mut self, batch: usize, words: &[u32]) -> Result<()> {
         self.upload(words)?;
-        let mut times = [Duration::ZERO; 4];
+        let mut times = [Duration::ZERO; PHASES];
         for step in self.programs[batch].clone() {
             let start = Instant::now();
             self.step(step, 0..batch);

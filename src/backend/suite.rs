@@ -1,7 +1,7 @@
 //! The suite that every backend passes: the reference's values after every step.
 
 use super::cpu::CpuDevice;
-use crate::protocol::backend::{Array, Backend, Device, Step};
+use crate::protocol::backend::{Array, Backend, Device, Step, input};
 use crate::protocol::driver::{self, Driver, Table};
 use crate::protocol::grid::Grid;
 use crate::protocol::layout::{Layout, Packing};
@@ -24,24 +24,26 @@ pub struct Case {
 }
 
 impl Case {
+    /// A scan gets its narrowest slabs.
     pub fn new(preset: Preset, [rows, columns, planes]: [usize; 3], batch: usize) -> Self {
-        let (record_bytes, records) = (planes * preset.payload_bytes(), (rows * columns) as u64);
+        let width = if preset == Preset::Scan { crate::scan::DEGREE } else { 1 };
+        Self::of(Shape { preset, rows, columns, planes, width }, batch)
+    }
+
+    pub fn of(shape: Shape, batch: usize) -> Self {
+        let (record_bytes, records) = (shape.cell_bytes(), shape.cells());
         let random = blake3::Hasher::new().finalize_xof().take(records * record_bytes as u64);
         let database = Database::from_reader(random, Format::Records(record_bytes)).unwrap();
         let packing = Packing::Fixed { record_bytes, last_bytes: record_bytes };
-        let layout = Layout {
-            version: [1; 32],
-            records,
-            packing,
-            tables: vec![Shape { preset, rows, columns, planes }],
-        };
-        let sampler = &mut Sampler::seeded(rows as u8);
+        let layout = Layout { version: [1; 32], records, packing, tables: vec![shape] };
+        let sampler = &mut Sampler::seeded(shape.rows as u8);
         let clients: Vec<_> =
             (0..batch.min(3)).map(|i| Client::generate(&layout, [i as u8; 32], sampler)).collect();
         let lookup = |query: usize| {
             // The last record comes first, and key slots are out of step with the queries.
             let (client, index) =
                 ((query + 1) % clients.len(), records - 1 - query as u64 * 7919 % records);
+            let index = if shape.scans() && query == 1 { 0 } else { index };
             (
                 client,
                 index,
@@ -60,6 +62,7 @@ impl Case {
     ) -> Plan {
         let (max_batch, key_slots) = (self.lookups.len(), self.clients.len());
         let (shape, grid) = (self.layout.tables[0], Grid::ONE);
+        let rowsel = if shape.scans() { RowSelKernel::PMajor } else { rowsel };
         Plan { shape, max_batch, key_slots, kernels, rowsel, profile, grid, shard: 0 }
     }
 
@@ -72,18 +75,20 @@ impl Case {
     }
 
     /// A backend that runs this case one step at a time.
-    pub fn stepper(&self, device: Box<dyn Device>, plan: &Plan) -> Stepper {
-        let (mut backend, mut input) = (self.start(device, plan), Vec::new());
+    pub fn stepper<'a>(&'a self, device: Box<dyn Device>, plan: &Plan) -> Stepper {
+        let mut backend = self.start(device, plan);
         for (slot, client) in self.clients.iter().enumerate() {
             backend
                 .load_keys(slot, &wire::Keys::read(client.keys(), plan.shape.preset).unwrap())
                 .unwrap();
         }
-        for (client, _, lookup) in &self.lookups {
-            let query =
-                wire::Query::read(lookup.query(), &[plan.shape], &self.layout.id()).unwrap();
-            driver::append_input(&mut input, plan, *client, &query.parts[0]);
-        }
+        let read = |(client, _, lookup): &'a (usize, u64, Lookup)| {
+            (*client, wire::Query::read(lookup.query(), &[plan.shape], &self.layout.id()).unwrap())
+        };
+        let queries: Vec<_> = self.lookups.iter().map(read).collect();
+        let parts = queries.iter().map(|(client, query)| (*client, &query.parts[0]));
+        let mut input = vec![0; queries.len() * input::stride(&plan.shape)];
+        driver::write_input(&mut input, &plan.shape, parts.collect());
         Stepper { backend, input, plan: plan.clone() }
     }
 
@@ -95,6 +100,8 @@ impl Case {
         for step in driver::steps(plan, plan.max_batch) {
             let replies = [tested.run(step), reference.run(step)];
             let (array, count) = match step {
+                // Every bit of its result shows in RowSel's.
+                Step::Scan => continue,
                 Step::UnpackQuery => (Array::Slots, 1),
                 Step::ExpandLevel(level, _) => {
                     (Array::Slots, (2 * level.stride).clamp(1, shape.slots()))
@@ -167,7 +174,10 @@ pub struct Stepper {
 impl Stepper {
     /// Returns the batch's download, which holds replies only after `Step::Finish`.
     pub fn run(&mut self, step: Step) -> Vec<u8> {
-        self.backend.prepare(self.plan.max_batch, &[step], &self.plan.profile).unwrap();
+        // A backend may keep a scan's result only for the batch that made it.
+        let rescan = (step == Step::RowSelect && self.plan.shape.scans()).then_some(Step::Scan);
+        let steps: Vec<_> = rescan.into_iter().chain([step]).collect();
+        self.backend.prepare(self.plan.max_batch, &steps, &self.plan.profile).unwrap();
         self.backend.submit(self.plan.max_batch, &self.input).unwrap();
         self.backend.collect().unwrap().bodies
     }
@@ -209,9 +219,27 @@ pub fn every_plan_gives_the_same_replies(open: Open, profile: &Profile, rowsels:
     }
 }
 
+/// One slab, an odd number in several planes and columns, and the widest. The batches end inside a
+/// tile of queries, and ask for the first and the last column.
+pub fn every_scan_matches_the_reference(open: Open, profile: &Profile, _: &[RowSelKernel]) {
+    let stepped = Case::new(Preset::Scan, [3, 1, 1], 2);
+    stepped.check_steps(open(), &stepped.plan(None, RowSelKernel::PMajor, profile.clone()));
+    let widest = Shape {
+        width: crate::scan::MAX_WIDTH,
+        ..Case::new(Preset::Scan, [1, 1, 1], 1).layout.tables[0]
+    };
+    for (mut case, sizes) in
+        [(Case::new(Preset::Scan, [1, 2, 2], 5), &[5, 1][..]), (Case::of(widest, 2), &[2])]
+    {
+        let plan = case.plan(None, RowSelKernel::PMajor, profile.clone());
+        let expected = case.check_batches(Box::new(CpuDevice), &plan, sizes);
+        assert!(case.check_batches(open(), &plan, sizes) == expected, "under {plan:?}");
+    }
+}
+
 #[test]
 fn the_reference_decodes_every_cell() {
-    for preset in Preset::ALL {
+    for preset in [Preset::Paper, Preset::Compact] {
         for dimensions in [[1, 1, 1], [2, 1, 1], [1, 3, 1], [3, 5, 2]] {
             let cells = dimensions[0] * dimensions[1];
             let mut case = Case::new(preset, dimensions, cells);

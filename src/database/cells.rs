@@ -6,11 +6,15 @@ use crate::protocol::bucket::entry_bytes;
 use crate::protocol::layout::{Layout, Packing, per_cell};
 use crate::protocol::seal::Seal;
 use crate::protocol::shape::Shape;
+use crate::scan::{prepare, tiles};
 use crate::{Error, Preset, Result};
 use rayon::prelude::*;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
+
+/// Unless it is named, `scan` gives way to a leaner preset where a lookup would take more bytes.
+const MOST_SCAN_TRAFFIC: usize = 256_000;
 
 /// A layout, and what else it takes to write its cells.
 #[derive(Clone)]
@@ -39,6 +43,7 @@ struct Packed {
 
 impl Database {
     /// The layout that a server gives this database: with the fastest preset, unless one is named.
+    /// That is never `scan` where its lookup would pass 256 KB and another preset's is smaller.
     pub fn layout(&self, preset: Option<Preset>) -> Result<Layout> {
         Ok(self.arrangement(preset)?.layout.clone())
     }
@@ -63,7 +68,11 @@ impl Database {
                 .or_insert_with(|| self.pack(payload, max_planes));
             self.arrange(preset, packed.as_ref()?)
         });
-        let best = arrangements.min_by_key(|arranged| arranged.layout.cost()).ok_or_else(|| {
+        let mut arrangements: Vec<_> = arrangements.collect();
+        let traffic = |it: &Arrangement| it.layout.query_bytes() + it.layout.reply_bytes();
+        let allowed = arrangements.iter().map(traffic).min().unwrap_or(0).max(MOST_SCAN_TRAFFIC);
+        arrangements.retain(|it| it.layout.preset() != Preset::Scan || traffic(it) <= allowed);
+        let best = arrangements.into_iter().min_by_key(|it| it.layout.cost()).ok_or_else(|| {
             let size = bytesize::ByteSize(self.bytes());
             Error::Usage(format!("{size} lays out to more than a server holds; split it"))
         })?;
@@ -137,27 +146,33 @@ impl Database {
         (Packing::Lines { cells, length_bytes }, planes)
     }
 
-    /// Writes the sealed plaintexts of some of a table's lanes: lane after lane, row after row.
+    /// A table's [`Plaintexts`](crate::protocol::backend::Plaintexts).
     pub(crate) fn plaintexts(
         &self,
         arrangement: &Arrangement,
         table: usize,
-        lanes: Range<usize>,
+        range: Range<usize>,
         out: &mut [u8],
     ) {
         let layout = &arrangement.layout;
         let (shape, seal) = (&layout.tables[table], Seal::new(&layout.to_bytes(), table));
-        let (plane_bytes, payload) = (shape.preset.plane_bytes(), shape.preset.payload_bytes());
-        let out = &mut out[..lanes.len() * shape.rows * plane_bytes];
-        out.par_chunks_exact_mut(plane_bytes).enumerate().for_each(|(i, plaintext)| {
-            let lane = lanes.start + i / shape.rows;
-            let plane = lane / shape.columns;
-            let cell = lane % shape.columns * shape.rows + i % shape.rows;
-            plaintext.fill(0);
-            let mut window = Window { skip: plane * payload, rest: &mut plaintext[..payload] };
+        let (payload, in_plane) = (shape.preset.payload_bytes(), shape.rows * shape.columns);
+        let write = |plaintext: usize, column: usize, out: &mut [u8]| {
+            let (plane, cell) = (plaintext / in_plane, plaintext % in_plane * shape.width + column);
+            out.fill(0);
+            let mut window = Window { skip: plane * payload, rest: &mut out[..payload] };
             self.write_cell(arrangement, table, cell, &mut window);
-            seal.close(cell as u64, plane, plaintext);
-        });
+            seal.close(cell as u64, plane, out);
+        };
+        if shape.scans() {
+            for (out, slab) in out.chunks_exact_mut(tiles::slab_bytes(shape.width)).zip(range) {
+                prepare::slab(shape.width, |column, out| write(slab, column, out), out);
+            }
+        } else {
+            let plaintexts = range.start * shape.rows..range.end * shape.rows;
+            let outs = out.par_chunks_exact_mut(shape.preset.plane_bytes());
+            outs.zip(plaintexts).for_each(|(out, plaintext)| write(plaintext, 0, out));
+        }
     }
 
     fn write_cell(

@@ -48,11 +48,12 @@ pub fn inverse(values: &mut [u32], limb: usize) {
 #[multiversion(targets = "simd")]
 pub fn forward_interleaved(values: &mut [u32], degree: usize, limb: usize) {
     let (prime, twiddles) = (PRIMES[limb], &TWIDDLES[limb].forward);
+    let twice = 2 * prime.q;
     // Each layer raises the bound by 2q: twelve take 2q to 26q < 2^32.
     for groups in (0..degree.ilog2()).map(|layer| 1 << layer) {
         layer(values, &twiddles[groups..2 * groups], |x, y, w| {
             let wy = prime.mul_lazy(y, w);
-            (x + wy, x + 2 * prime.q - wy)
+            (x.wrapping_add(wy), x.wrapping_add(twice).wrapping_sub(wy))
         });
     }
     let one = prime.shoup(1);
@@ -64,7 +65,7 @@ pub fn inverse_interleaved(values: &mut [u32], degree: usize, limb: usize) {
     let (prime, twiddles) = (PRIMES[limb], &TWIDDLES[limb].inverse);
     for groups in (0..degree.ilog2()).rev().map(|layer| 1 << layer) {
         layer(values, &twiddles[groups..2 * groups], |x, y, w| {
-            (prime.add(x, y), prime.mul_shoup(x + prime.q - y, w))
+            (prime.add(x, y), prime.mul_shoup(x.wrapping_add(prime.q).wrapping_sub(y), w))
         });
     }
     // The degree divides q - 1.

@@ -26,17 +26,20 @@ impl Prime {
     }
 
     /// From [-q, q), in two's complement, to [0, q).
+    #[inline(always)]
     const fn lift(self, x: u32) -> u32 {
         x.wrapping_add(self.q & (x as i32 >> 31) as u32)
     }
 
     /// A signed value of magnitude below q.
+    #[inline(always)]
     pub const fn signed(self, x: i32) -> u32 {
         self.lift(x as u32)
     }
 
+    #[inline(always)]
     pub const fn add(self, x: u32, y: u32) -> u32 {
-        self.lift((x + y).wrapping_sub(self.q))
+        self.lift(x.wrapping_add(y).wrapping_sub(self.q))
     }
 
     pub const fn sub(self, x: u32, y: u32) -> u32 {
@@ -64,12 +67,14 @@ impl Prime {
     }
 
     /// Any u32 times a constant, in [0, 2q): the quotient is at most one short.
+    #[inline(always)]
     pub const fn mul_lazy(self, x: u32, w: Shoup) -> u32 {
         let quotient = ((x as u64 * w.quotient as u64) >> 32) as u32;
         x.wrapping_mul(w.value).wrapping_sub(quotient.wrapping_mul(self.q))
     }
 
     /// Any u32 times a constant.
+    #[inline(always)]
     pub const fn mul_shoup(self, x: u32, w: Shoup) -> u32 {
         self.lift(self.mul_lazy(x, w).wrapping_sub(self.q))
     }

@@ -23,12 +23,14 @@ pub const IN_FLIGHT: usize = 2;
 /// One step of the protocol, for a whole batch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
+    /// Each slab becomes a plaintext of each query's own.
+    Scan,
     /// Slot 0 becomes the query: `a` from its seed, and `b` from the sent coefficients.
     UnpackQuery,
     ExpandLevel(Level, TreeKernels),
     /// Each bit slot becomes a selector's row for `b`, and times -s its row for `a`.
     CompleteSelectors(TreeKernels),
-    /// Each lane becomes the sum over the rows of slot times plaintext.
+    /// Each lane becomes the sum over the rows of slot times plaintext: after a scan, the query's own.
     RowSelect,
     FoldRound(Round, TreeKernels),
     /// Column 0 of each plane is switched to the reply's moduli and packed.
@@ -43,14 +45,20 @@ impl Step {
             Self::RowSelect => 1,
             Self::FoldRound(..) => 2,
             Self::Finish => 3,
+            Self::Scan => 4,
         }
     }
 }
+
+pub const PHASES: usize = 5;
 
 /// The device's time for each phase of one batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Phases {
+    /// The scan, which only that preset has. With two batches in flight, it may overlap the other's
+    /// phases, and both then seem longer.
+    pub scan: Duration,
     /// Unpacking and expanding the queries, and completing their selectors.
     pub expand: Duration,
     /// RowSel, with its transpositions.
@@ -63,11 +71,15 @@ pub struct Phases {
 
 impl Phases {
     pub(crate) fn total(&self) -> Duration {
-        self.expand + self.row_select + self.fold + self.finish
+        self.to_array().into_iter().sum()
     }
 
-    pub(crate) fn from_array([expand, row_select, fold, finish]: [Duration; 4]) -> Self {
-        Self { expand, row_select, fold, finish }
+    pub(crate) fn from_array([expand, row_select, fold, finish, scan]: [Duration; PHASES]) -> Self {
+        Self { scan, expand, row_select, fold, finish }
+    }
+
+    pub(crate) fn to_array(self) -> [Duration; PHASES] {
+        [self.expand, self.row_select, self.fold, self.finish, self.scan]
     }
 }
 
@@ -94,13 +106,19 @@ pub mod input {
     /// The packed residues, as on the wire.
     pub const BODY: usize = 9;
 
+    /// A scan's query, as on the wire.
+    pub fn scan(shape: &Shape) -> usize {
+        BODY + wire::Query::body_bytes(shape).div_ceil(4)
+    }
+
     /// Words for each query. One spare word lets a kernel read any field as two words.
     pub fn stride(shape: &Shape) -> usize {
-        BODY + wire::Query::body_bytes(shape).div_ceil(4) + 1
+        scan(shape) + shape.scan_bytes() / 4 + 1
     }
 }
 
-/// Writes the sealed plaintexts of some lanes: lane after lane, row after row.
+/// Writes the sealed plaintexts of some lanes: lane after lane, row after row. For a scan, the range
+/// counts slabs in that order, and each is written prepared.
 pub type Plaintexts<'a> = &'a (dyn Fn(Range<usize>, &mut [u8]) + Sync);
 
 /// A batch's one download.

@@ -11,6 +11,7 @@ use crate::math::{Coeff, LIMBS, N, PRIMES, Poly, scaled_unit};
 use crate::rlwe::mask::Seed;
 use crate::rlwe::sample::{Sampler, fresh_seed};
 use crate::rlwe::{PLAIN_BITS, SWITCHED_BYTES, SecretKey};
+use crate::scan::secret::ScanSecret;
 use crate::{Error, Result};
 use std::fmt;
 use subtle::{Choice, ConditionallySelectable, ConstantTimeEq, ConstantTimeLess};
@@ -30,6 +31,8 @@ pub struct Lookup {
     sought: Zeroizing<u128>,
     /// One for each table.
     cells: Zeroizing<Vec<u64>>,
+    /// One for each table, if the preset scans.
+    scan_secrets: Vec<ScanSecret>,
     seed: Seed,
     query: Vec<u8>,
 }
@@ -48,12 +51,12 @@ impl Client {
     }
 
     pub(crate) fn generate(layout: &Layout, seed: Seed, sampler: &mut Sampler) -> Self {
-        Self::with_keys(layout, KeyPair::generate(layout.preset(), seed, sampler))
+        Self::with_keys(layout, KeyPair::generate(layout.preset().keys(), seed, sampler))
     }
 
     /// Keys serve every layout of their preset.
     pub(crate) fn with_keys(layout: &Layout, pair: KeyPair) -> Self {
-        assert_eq!(layout.preset(), pair.preset);
+        assert_eq!(layout.preset().keys(), pair.preset);
         Self { layout: layout.clone(), pair }
     }
 
@@ -106,15 +109,22 @@ impl Client {
         sampler: &mut Sampler,
     ) -> Result<Lookup> {
         let secret = self.secret()?;
-        let body = |((shape, &cell), seed): ((&Shape, &u64), &Seed)| {
-            let b = secret.encrypt(&selection(shape, cell), seed, sampler);
-            wire::pack_residues(b.residues().iter().step_by(1 << shape.traces()).copied())
-        };
-        let bodies: Vec<_> = self.layout.tables.iter().zip(&*cells).zip(seeds).map(body).collect();
-        let parts = seeds.iter().zip(&bodies).map(|(&seed, body)| wire::QueryPart { seed, body });
+        let (mut bodies, mut scan_secrets) = (Vec::new(), Vec::new());
+        for ((shape, &cell), seed) in self.layout.tables.iter().zip(&*cells).zip(seeds) {
+            let b = secret.encrypt(&selection(shape, cell / shape.width as u64), seed, sampler);
+            let body =
+                wire::pack_residues(b.residues().iter().step_by(1 << shape.traces()).copied());
+            let column = cell % shape.width as u64;
+            let (scan_secret, scan) =
+                shape.scans().then(|| ScanSecret::ask(shape.width, column, sampler)).unzip();
+            scan_secrets.extend(scan_secret);
+            bodies.push((body, scan.unwrap_or_default()));
+        }
+        let parts = seeds.iter().zip(&bodies);
+        let parts = parts.map(|(&seed, (body, scan))| wire::QueryPart { seed, body, scan });
         let query = wire::Query { keys: self.pair.id, parts: parts.collect() };
         let query = query.write(self.layout.preset(), &self.layout.id());
-        Ok(Lookup { sought: sought.into(), cells, seed: seeds[0], query })
+        Ok(Lookup { sought: sought.into(), cells, scan_secrets, seed: seeds[0], query })
     }
 
     /// The record that a reply holds.
@@ -151,7 +161,9 @@ impl Client {
     ) -> Result<T> {
         let (secret, layout) = (self.secret()?, &self.layout);
         let reply = wire::Reply::read(reply, &layout.tables, &layout.id())?;
-        if reply.seed != lookup.seed || reply.bodies.len() != lookup.cells.len() {
+        let scans = layout.tables.iter().filter(|shape| shape.scans()).count();
+        let asked = (lookup.seed, lookup.cells.len(), lookup.scan_secrets.len());
+        if (reply.seed, reply.bodies.len(), scans) != asked {
             return Err(Kind::Reply.malformed("it answers another query"));
         }
         let (message, mut payloads, mut intact) = (layout.to_bytes(), Vec::new(), true);
@@ -159,7 +171,12 @@ impl Client {
             let seal = Seal::new(&message, table);
             let mut payload = Zeroizing::new(Vec::with_capacity(layout.tables[table].cell_bytes()));
             for (plane, switched) in body.chunks_exact(SWITCHED_BYTES).enumerate() {
-                match seal.open(cell, plane, &mut secret.decrypt(switched)) {
+                let mut sealed = secret.decrypt(switched);
+                // The one checksum covers both decryptions, so a failure does not tell which.
+                if let Some(scan_secret) = lookup.scan_secrets.get(table) {
+                    sealed = scan_secret.decrypt(&sealed);
+                }
+                match seal.open(cell, plane, &mut sealed) {
                     Ok(part) => payload.extend_from_slice(part),
                     Err(_) => intact = false,
                 }
@@ -186,8 +203,8 @@ impl Client {
 
 /// The message of a query: a one-hot row times Δ, then each column bit times each fold weight.
 /// Each slot is divided by the power of two that ExpandQuery will multiply it by.
-fn selection(shape: &Shape, cell: u64) -> Zeroizing<Poly<Coeff>> {
-    let (row, column) = (cell % shape.rows as u64, cell / shape.rows as u64);
+fn selection(shape: &Shape, plaintext: u64) -> Zeroizing<Poly<Coeff>> {
+    let (row, column) = (plaintext % shape.rows as u64, plaintext / shape.rows as u64);
     let gadget = shape.preset.fold_gadget();
     let rows = (0..shape.rows as u64).map(|i| (i.ct_eq(&row), scaled_unit(PLAIN_BITS)));
     let bits = shape.rounds().flat_map(|round| {

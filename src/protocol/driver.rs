@@ -1,6 +1,7 @@
 //! The one driver: it checks messages, orders the steps, and runs them on any backend.
 
 use super::backend::{Backend, IN_FLIGHT, Output, Phases, Step, input};
+use super::copy;
 use super::layout::Layout;
 use super::plan::{Plan, working_set};
 use super::shape::Shape;
@@ -27,7 +28,8 @@ pub struct Answers {
 pub fn steps(plan: &Plan, batch: usize) -> Vec<Step> {
     let shape = &plan.shape;
     let kernels = |nodes, digits| plan.kernels_for(working_set(nodes, batch, digits));
-    let mut steps = vec![Step::UnpackQuery];
+    let mut steps = Vec::from_iter(shape.scans().then_some(Step::Scan));
+    steps.push(Step::UnpackQuery);
     for level in shape.levels() {
         steps.push(Step::ExpandLevel(level, kernels(level.nodes, plan.expand_digits())));
     }
@@ -42,15 +44,24 @@ pub fn steps(plan: &Plan, batch: usize) -> Vec<Step> {
     steps
 }
 
-/// Appends one query to a batch's upload.
-pub fn append_input(words: &mut Vec<u32>, plan: &Plan, key_slot: usize, query: &wire::QueryPart) {
-    let start = words.len();
-    words.resize(start + input::stride(&plan.shape), 0);
-    let words = &mut words[start..];
-    words[input::KEY_SLOT] = key_slot as u32;
-    for (at, bytes) in [(input::SEED, &query.seed[..]), (input::BODY, query.body)] {
-        bytemuck::cast_slice_mut(&mut words[at..])[..bytes.len()].copy_from_slice(bytes);
-    }
+/// Makes a batch's upload, from each query's key slot and its part for this table.
+pub fn write_input(words: &mut [u32], shape: &Shape, queries: Vec<(usize, &wire::QueryPart)>) {
+    let (stride, bytes) = (input::stride(shape), size_of_val(words));
+    copy::map(
+        words.chunks_exact_mut(stride).zip(queries).collect(),
+        bytes,
+        |(words, (slot, part))| {
+            words[input::KEY_SLOT] = slot as u32;
+            let fields = [
+                (input::SEED, &part.seed[..]),
+                (input::BODY, part.body),
+                (input::scan(shape), part.scan),
+            ];
+            for (at, bytes) in fields {
+                bytemuck::cast_slice_mut(&mut words[at..])[..bytes.len()].copy_from_slice(bytes);
+            }
+        },
+    );
 }
 
 struct KeySlot {
@@ -68,6 +79,8 @@ pub struct Driver {
     /// Their plans differ in shape alone, and a key slot holds the same keys in all.
     pub tables: Vec<Table>,
     shapes: Vec<Shape>,
+    /// Room for each table's largest upload.
+    inputs: Vec<Vec<u32>>,
     layout_id: wire::Id,
     keys: HashMap<wire::Id, KeySlot>,
     /// Counts uses of keys.
@@ -80,7 +93,10 @@ impl Driver {
     pub fn new(tables: Vec<Table>, layout: &Layout) -> Result<Self> {
         let (shapes, layout_id) = (layout.tables.clone(), layout.id());
         let (keys, in_flight) = Default::default();
-        let mut driver = Self { tables, shapes, layout_id, keys, clock: 0, in_flight };
+        let room =
+            |Table { plan, .. }: &Table| vec![0; plan.max_batch * input::stride(&plan.shape)];
+        let inputs = tables.iter().map(room).collect();
+        let mut driver = Self { tables, shapes, inputs, layout_id, keys, clock: 0, in_flight };
         for batch in 1..=driver.plan().max_batch {
             driver.prepare(batch)?;
         }
@@ -151,22 +167,20 @@ impl Driver {
                 "{IN_FLIGHT} batches are in flight; collect one first"
             )));
         }
-        let room = |shape| Vec::with_capacity(queries.len() * input::stride(shape));
-        let mut inputs: Vec<_> = self.shapes.iter().map(room).collect();
+        let mut accepted = Vec::new();
         let accept = |message| {
             let query = wire::Query::read(message, &self.shapes, &self.layout_id)?;
-            let key_slot = self.use_keys(&query.keys)?;
-            for ((words, table), part) in inputs.iter_mut().zip(&self.tables).zip(&query.parts) {
-                append_input(words, &table.plan, key_slot, part);
-            }
-            Ok(query.parts[0].seed)
+            let (seed, key_slot) = (query.parts[0].seed, self.use_keys(&query.keys)?);
+            accepted.push((key_slot, query.parts));
+            Ok(seed)
         };
         let seeds: Vec<Result<Seed>> = queries.map(accept).collect();
-        let accepted = seeds.iter().flatten().count();
-        if accepted > 0 {
-            for (table, words) in self.tables.iter_mut().zip(&inputs) {
-                table.backend.submit(accepted, words)?;
-            }
+        let tables = self.tables.iter_mut().zip(&mut self.inputs).filter(|_| !accepted.is_empty());
+        for (index, (Table { backend, plan }, words)) in tables.enumerate() {
+            let words = &mut words[..accepted.len() * input::stride(&plan.shape)];
+            let parts = accepted.iter().map(|(key_slot, parts)| (*key_slot, &parts[index]));
+            write_input(words, &plan.shape, parts.collect());
+            backend.submit(accepted.len(), words)?;
         }
         self.in_flight.push_back(seeds);
         Ok(())
@@ -187,13 +201,15 @@ impl Driver {
             let seed = seed?;
             let bodies: Option<_> = bodies.iter_mut().map(Iterator::next).collect();
             let bodies = bodies.ok_or_else(|| Error::Device("a reply is missing".into()))?;
-            Ok(wire::Reply { seed, bodies }.write(self.shapes[0].preset, &self.layout_id))
+            Ok(wire::Reply { seed, bodies })
         };
+        let replies: Vec<Result<wire::Reply>> = seeds.into_iter().map(reply).collect();
+        let bytes = outputs.iter().map(|output| output.bodies.len()).sum();
+        let (preset, layout_id) = (self.shapes[0].preset, &self.layout_id);
         let phases = || outputs.iter().map(|output| output.phases);
-        let sum = |time: fn(Phases) -> Duration| phases().map(time).sum();
-        let times = [sum(|p| p.expand), sum(|p| p.row_select), sum(|p| p.fold), sum(|p| p.finish)];
+        let times = std::array::from_fn(|phase| phases().map(|it| it.to_array()[phase]).sum());
         Ok(Answers {
-            replies: seeds.into_iter().map(reply).collect(),
+            replies: copy::map(replies, bytes, |reply| Ok(reply?.write(preset, layout_id))),
             phases: Phases::from_array(times),
             longest: phases().map(|phases| phases.total()).max().unwrap_or_default(),
         })

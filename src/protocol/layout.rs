@@ -45,7 +45,7 @@ impl Packing {
             Self::Lines { length_bytes, .. } => (1..=3).contains(&length_bytes),
             Self::Keyed { .. } => true,
         };
-        let room = 1..=(shape.rows * shape.columns) as u64;
+        let room = 1..=shape.cells();
         is_valid && room.contains(&self.cells(records, table, shape.cell_bytes()))
     }
 }
@@ -87,7 +87,12 @@ impl Layout {
             }
         };
         let spreads = spreads.iter().flat_map(|spread| [spread.buckets, spread.salt as usize]);
-        let numbers = packing.into_iter().chain(self.tables().concat()).chain(spreads);
+        let shapes = self.tables.iter().flat_map(|shape| {
+            [shape.rows, shape.columns, shape.planes]
+                .into_iter()
+                .chain(shape.scans().then_some(shape.width))
+        });
+        let numbers = packing.into_iter().chain(shapes).chain(spreads);
         let numbers: Vec<u8> = numbers.flat_map(|number| (number as u32).to_le_bytes()).collect();
         let records = self.records.to_le_bytes();
         Kind::Layout.write(self.preset(), &[&self.version, &records, &numbers, &schema])
@@ -232,10 +237,14 @@ impl Layout {
         self.tables.iter().map(|shape| [shape.rows, shape.columns, shape.planes]).collect()
     }
 
+    /// For every table, the cells behind each of its plaintexts: a scan's width, and otherwise 1.
+    pub fn widths(&self) -> Vec<usize> {
+        self.tables.iter().map(|shape| shape.width).collect()
+    }
+
     /// The bytes of data that the tables have room for.
     pub fn capacity_bytes(&self) -> u64 {
-        let capacity =
-            |shape: &Shape| (shape.rows * shape.columns) as u64 * shape.cell_bytes() as u64;
+        let capacity = |shape: &Shape| shape.cells() * shape.cell_bytes() as u64;
         self.tables.iter().map(capacity).sum()
     }
 
@@ -266,10 +275,13 @@ fn read_shapes(reader: &mut Reader, preset: Preset, count: usize) -> Result<Vec<
     }
     let shape = |_| {
         let (rows, columns, planes) = (reader.u32()?, reader.u32()?, reader.u32()?);
-        Some(Shape { preset, rows, columns, planes })
+        let width = if preset == Preset::Scan { reader.u32()? } else { 1 };
+        Some(Shape { preset, rows, columns, planes, width })
             .filter(|shape| shape.is_accepted(count))
             .ok_or_else(|| {
-                let problem = format!("the shape {rows} x {columns} x {planes} is past the limits");
+                let problem = format!(
+                    "the shape {rows} x {columns} x {planes} of width {width} is past the limits"
+                );
                 Kind::Layout.malformed(problem)
             })
     };

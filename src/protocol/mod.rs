@@ -5,6 +5,8 @@ pub mod backend;
 pub mod bucket;
 pub mod client;
 #[cfg(feature = "server")]
+pub mod copy;
+#[cfg(feature = "server")]
 pub mod driver;
 pub mod exchange;
 #[cfg(feature = "server")]

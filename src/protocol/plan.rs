@@ -4,11 +4,12 @@ use super::grid::{Block, Grid};
 use super::profile::Profile;
 use super::shape::Shape;
 use crate::math::{LIMBS, N};
+use crate::scan::{SLAB_ROWS, tiles};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// The most queries in one batch.
-pub const MAX_BATCH: usize = 128;
+pub const MAX_BATCH: usize = 256;
 /// Bytes of one polynomial on a device.
 pub const POLY_BYTES: u64 = (LIMBS * N * size_of::<u32>()) as u64;
 /// Bytes of one ciphertext on a device.
@@ -139,6 +140,19 @@ impl Plan {
         let for_each_query = shape.slots() + 2 * shape.bit_slots() + table.lanes();
         let ciphertexts =
             self.key_slots * shape.preset.key_rows() + self.max_batch * for_each_query;
-        (table.rows * table.lanes()) as u64 * POLY_BYTES + ciphertexts as u64 * CIPHERTEXT_BYTES
+        self.table_bytes() + self.scanned_bytes() + ciphertexts as u64 * CIPHERTEXT_BYTES
+    }
+
+    /// Bytes of its plaintexts or prepared slabs, with no padding.
+    pub fn table_bytes(&self) -> u64 {
+        let table = self.table();
+        let each = if table.scans() { tiles::slab_bytes(table.width) as u64 } else { POLY_BYTES };
+        table.plaintexts() as u64 * each
+    }
+
+    /// Bytes of the `b` halves that a full batch's scan makes.
+    pub fn scanned_bytes(&self) -> u64 {
+        let slabs = if self.shape.scans() { self.table().plaintexts() } else { 0 };
+        (self.max_batch * slabs * SLAB_ROWS * size_of::<u16>()) as u64
     }
 }

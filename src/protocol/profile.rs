@@ -28,7 +28,7 @@ pub struct Profile {
     pub float_quotients: bool,
     /// The most query polynomials in a RowSel tile: 8, 16, 32 or 64.
     pub tile_polys: usize,
-    /// Whether RowSel uses warpgroup instructions, on a card that has them (Hopper).
+    /// Whether RowSel and the scan use warpgroup instructions, on a card that has them (Hopper).
     pub warpgroups: bool,
     /// Points that RowSel transposes and multiplies at a time for 32 queries, and in proportion
     /// for other batches: a power of two from 128 to 16,384.
@@ -37,6 +37,10 @@ pub struct Profile {
     pub graphs: bool,
     /// The smallest batch that comes close to the best throughput.
     pub batch: usize,
+    /// The same for the preset `scan`.
+    pub scan_batch: usize,
+    /// Whether a batch's scan may start while the batch before it is in its trees.
+    pub scan_overlaps: bool,
 }
 
 impl Profile {
@@ -64,6 +68,8 @@ impl Profile {
             slice_points: 2048,
             graphs: true,
             batch: 32,
+            scan_batch: MAX_BATCH,
+            scan_overlaps: true,
         }
     }
 
@@ -95,7 +101,8 @@ impl Profile {
                 power_within(self.slice_points, 128, LIMBS * N),
                 "slice_points must be a power of two from 128 to 16384",
             ),
-            ((1..=MAX_BATCH).contains(&self.batch), "batch must be from 1 to 128"),
+            ((1..=MAX_BATCH).contains(&self.batch), "batch must be from 1 to 256"),
+            ((1..=MAX_BATCH).contains(&self.scan_batch), "scan_batch must be from 1 to 256"),
         ];
         match rules.into_iter().find(|(holds, _)| !holds) {
             Some((_, rule)) => {

@@ -233,7 +233,7 @@ impl Session {
             return Ok(call.sought.nothing());
         }
         layout.expect_keyed(matches!(call.sought, Sought::Keys(_)))?;
-        let preset = layout.preset();
+        let preset = layout.preset().keys();
         let client = match &mut self.client {
             Some(client) => client,
             vacant => match self.spare.iter().position(|pair| pair.preset == preset) {

@@ -2,6 +2,7 @@
 
 use crate::math::{LIMBS, LOG_N, N};
 use crate::rlwe::{Preset, noise};
+use crate::scan;
 
 /// A query has at most this many slots, which keeps it under 14 KB.
 pub const MAX_SLOTS: usize = 1024;
@@ -11,8 +12,8 @@ pub const ROW_TILE: usize = 32;
 /// RowSel on tensor cores pads the lanes to a multiple of this.
 pub const LANE_TILE: usize = 16;
 
-/// A matrix of cells. Cell c lies in row c mod rows and column c div rows, and holds one
-/// plaintext in each plane.
+/// A matrix of plaintexts in each plane. Cell c lies in plaintext p = c div width of every plane,
+/// which is in row p mod rows and column p div rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
 pub struct Shape {
@@ -20,6 +21,8 @@ pub struct Shape {
     pub rows: usize,
     pub columns: usize,
     pub planes: usize,
+    /// 1, except that a scan makes each plaintext from a slab of this many cells.
+    pub width: usize,
 }
 
 /// One level of ExpandQuery, which works in place on a query's slots.
@@ -47,17 +50,38 @@ fn ceil_log2(x: usize) -> usize {
     x.next_power_of_two().ilog2() as usize
 }
 
+fn widths(preset: Preset) -> impl Iterator<Item = usize> {
+    let (step, most) =
+        if preset == Preset::Scan { (scan::DEGREE, scan::MAX_WIDTH) } else { (1, 1) };
+    (step..=most).step_by(step)
+}
+
 impl Shape {
     /// The cheapest accepted shape with room for `cells`.
     /// It takes at most its share of the failure budget, which `tables` tables split evenly.
     pub fn choose(preset: Preset, cells: u64, planes: usize, tables: usize) -> Option<Self> {
-        let with_rows = |rows: usize| {
-            let columns = usize::try_from(cells.div_ceil(rows as u64)).ok()?;
-            Some(Self { preset, rows, columns, planes })
-        };
-        let accepted =
-            (1..=MAX_SLOTS).filter_map(with_rows).filter(|shape| shape.is_accepted(tables));
+        let accepted = Self::holding(preset, cells, planes, 1).filter(|it| it.is_accepted(tables));
         accepted.min_by_key(Self::cost)
+    }
+
+    /// For each width and each number of rows from `least_rows` on, the fewest columns with room
+    /// for `cells`.
+    pub fn holding(
+        preset: Preset,
+        cells: u64,
+        planes: usize,
+        least_rows: usize,
+    ) -> impl Iterator<Item = Self> {
+        widths(preset).flat_map(move |width| {
+            let plaintexts = usize::try_from(cells.div_ceil(width as u64)).unwrap_or(usize::MAX);
+            (least_rows..=plaintexts.clamp(least_rows, MAX_SLOTS)).map(move |rows| Self {
+                preset,
+                rows,
+                columns: plaintexts.div_ceil(rows),
+                planes,
+                width,
+            })
+        })
     }
 
     /// Whether the shape is within the limits, and a lookup on it within its share of the failure
@@ -66,20 +90,55 @@ impl Shape {
         (1..=MAX_SLOTS).contains(&self.rows)
             && (1..=MAX_COLUMNS).contains(&self.columns)
             && (1..=self.preset.max_planes()).contains(&self.planes)
+            && widths(self.preset).any(|width| width == self.width)
             && self.slots() <= MAX_SLOTS
             && self.failure_log2() < noise::FAILURE_BUDGET_LOG2 - (tables as f64).log2()
     }
 
     pub fn failure_log2(&self) -> f64 {
-        noise::failure_log2(self.preset, self.rows, self.folds(), self.planes)
+        let trees = noise::failure_log2(self.preset, self.rows, self.folds(), self.planes);
+        match self.scans() {
+            true => (trees.exp2() + scan::noise::failure(self.width, self.planes)).log2(),
+            false => trees,
+        }
+    }
+
+    pub fn scans(&self) -> bool {
+        self.preset == Preset::Scan
+    }
+
+    pub fn cells(&self) -> u64 {
+        self.rows as u64 * self.columns as u64 * self.width as u64
+    }
+
+    /// Of all planes together. With a scan, each is a slab.
+    pub fn plaintexts(&self) -> usize {
+        self.rows * self.lanes()
+    }
+
+    /// Bytes that a scan adds to a query.
+    pub fn scan_bytes(&self) -> usize {
+        if self.scans() { scan::query_bytes(self.width) } else { 0 }
+    }
+
+    /// What a scan and its RowSel add to `cost`. An NTT takes as long as 9 million byte products,
+    /// or as bringing 256 bytes of a query to the device. A plaintext takes about six.
+    pub fn scan_cost(&self) -> u64 {
+        let slab = 3 * scan::SLAB_ROWS * scan::depth(self.width) / (9_000_000 / 16) + 6 * 16;
+        self.rows as u64 * self.lanes() as u64 * slab as u64 + self.scan_bytes() as u64 / 16
     }
 
     /// A query's time in a full batch, in sixteenths of an NTT. Moving a ciphertext into or out
     /// of RowSel takes about as long as 11 NTTs, and reading a plaintext as a sixteenth of one.
     pub fn cost(&self) -> u64 {
-        let ntts = self.expand_ntts() + self.fold_ntts() + 11 * (self.rows + self.lanes());
+        let trees = 16 * (self.expand_ntts() as u64 + self.fold_ntts() as u64);
         let (rows, lanes) = self.padded();
-        16 * ntts as u64 + rows as u64 * lanes as u64
+        match self.scans() {
+            true => trees + self.scan_cost(),
+            false => {
+                trees + 16 * 11 * (self.rows + self.lanes()) as u64 + rows as u64 * lanes as u64
+            }
+        }
     }
 
     /// NTTs in ExpandQuery and in completing the selectors.
@@ -168,7 +227,7 @@ mod tests {
                 let growing = std::iter::successors(Some(1), |cells| Some(cells + 1 + cells / 8));
                 for cells in growing.take_while(|&cells| cells < most).chain([most]) {
                     let shape = Shape::choose(preset, cells, planes, 1).unwrap();
-                    assert!((shape.rows * shape.columns) as u64 >= cells, "{shape:?}");
+                    assert!(shape.cells() >= cells, "{shape:?}");
                     assert!(shape.failure_log2() < -40.0, "{shape:?}");
                 }
             }
@@ -177,7 +236,7 @@ mod tests {
 
     #[test]
     fn noisy_and_oversized_shapes_are_refused() {
-        let noisy = Shape { preset: Preset::Paper, rows: 970, columns: 1024, planes: 71 };
+        let noisy = Shape { preset: Preset::Paper, rows: 970, columns: 1024, planes: 71, width: 1 };
         assert!(noisy.slots() <= MAX_SLOTS && noisy.failure_log2() > -40.0);
         assert!(!noisy.is_accepted(1));
         assert_eq!(Shape::choose(Preset::Compact, u64::MAX, 1, 1), None);
@@ -186,7 +245,7 @@ mod tests {
     #[test]
     fn the_trees_are_pruned() {
         for (rows, columns) in [(1, 1), (2, 1), (3, 5), (480, 320), (1000, 2048)] {
-            let shape = Shape { preset: Preset::Compact, rows, columns, planes: 1 };
+            let shape = Shape { preset: Preset::Compact, rows, columns, planes: 1, width: 1 };
             let subs: usize = shape.levels().map(|level| level.nodes).sum();
             assert_eq!(subs, shape.traces() + shape.slots() - 1);
             assert_eq!(shape.rounds().map(|round| round.pairs).sum::<usize>(), columns - 1);

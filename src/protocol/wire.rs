@@ -76,17 +76,13 @@ impl<'a> Reader<'a> {
         if reader.array()? != *layout {
             return Err(Error::StaleLayout);
         }
-        reader.expect_preset(preset, tables[0].preset)?;
-        Ok(reader)
-    }
-
-    fn expect_preset(&self, found: Preset, expected: Preset) -> Result<()> {
-        if found == expected {
-            return Ok(());
+        let used = tables[0].preset;
+        if preset != used {
+            return Err(
+                kind.malformed(format!("made for preset {preset}, but the database uses {used}"))
+            );
         }
-        Err(self
-            .kind
-            .malformed(format!("made for preset {found}, but the database uses {expected}")))
+        Ok(reader)
     }
 
     pub fn array<const BYTES: usize>(&mut self) -> Result<[u8; BYTES]> {
@@ -153,12 +149,15 @@ impl<'a> Keys<'a> {
     }
 
     pub fn write(&self, preset: Preset) -> Vec<u8> {
-        Kind::Keys.write(preset, &[&self.seed, self.body])
+        Kind::Keys.write(preset.keys(), &[&self.seed, self.body])
     }
 
     pub fn read(message: &'a [u8], preset: Preset) -> Result<Self> {
         let (mut reader, found) = Reader::open(Kind::Keys, message)?;
-        reader.expect_preset(found, preset)?;
+        if found != preset.keys() {
+            return Err(Kind::Keys
+                .malformed(format!("made for preset {found}, but the database uses {preset}")));
+        }
         let seed = reader.array()?;
         reader.body(Self::body_bytes(preset))?;
         Ok(Self { seed, body: reader.residues(preset.key_rows(), N)? })
@@ -171,10 +170,12 @@ pub struct Query<'a> {
     pub parts: Vec<QueryPart<'a>>,
 }
 
-/// What one table is asked: the seed of a mask, and the sent coefficients of `b`.
+/// What one table is asked: the seed of a mask, the sent coefficients of `b`, and a scan's query.
 pub struct QueryPart<'a> {
     pub seed: Seed,
     pub body: &'a [u8],
+    /// Any bytes of the right length are valid.
+    pub scan: &'a [u8],
 }
 
 impl<'a> Query<'a> {
@@ -184,7 +185,10 @@ impl<'a> Query<'a> {
     }
 
     fn parts_bytes(tables: &[Shape]) -> usize {
-        tables.iter().map(|shape| size_of::<Seed>() + Self::body_bytes(shape)).sum()
+        tables
+            .iter()
+            .map(|shape| size_of::<Seed>() + Self::body_bytes(shape) + shape.scan_bytes())
+            .sum()
     }
 
     pub fn message_bytes(tables: &[Shape]) -> usize {
@@ -193,7 +197,7 @@ impl<'a> Query<'a> {
 
     pub fn write(&self, preset: Preset, layout: &Id) -> Vec<u8> {
         let mut fields: Vec<&[u8]> = vec![layout, &self.keys];
-        fields.extend(self.parts.iter().flat_map(|part| [&part.seed, part.body]));
+        fields.extend(self.parts.iter().flat_map(|part| [&part.seed, part.body, part.scan]));
         Kind::Query.write(preset, &fields)
     }
 
@@ -202,8 +206,8 @@ impl<'a> Query<'a> {
         let keys = reader.array()?;
         reader.body(Self::parts_bytes(tables))?;
         let part = |shape: &Shape| {
-            let seed = reader.array()?;
-            Ok(QueryPart { seed, body: reader.residues(1, shape.sent_coefficients())? })
+            let (seed, body) = (reader.array()?, reader.residues(1, shape.sent_coefficients())?);
+            Ok(QueryPart { seed, body, scan: reader.bytes(shape.scan_bytes())? })
         };
         Ok(Self { keys, parts: tables.iter().map(part).collect::<Result<_>>()? })
     }

@@ -1,11 +1,12 @@
-//! The named parameter sets. They share one ring and one security level.
+//! The named parameter sets. They share one ring for their keys, and one security level.
 
 use crate::Error;
 use crate::math::Gadget;
 use std::fmt;
 use std::str::FromStr;
 
-/// A named set of parameters. Presets differ in speed and key size, never in security.
+/// A named set of parameters. Presets differ in speed and traffic, and none is below 128 bits of
+/// security.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "server", serde(rename_all = "kebab-case"))]
@@ -15,24 +16,33 @@ pub enum Preset {
     Paper,
     /// Four digits of 21 bits to expand, and two of 20 bits to fold.
     Compact,
+    /// A byte matrix product in front of `Compact`, whose keys it uses. It is many times faster on
+    /// a large database, and a lookup takes up to three times the traffic.
+    Scan,
 }
 
 impl Preset {
-    pub(crate) const ALL: [Self; 2] = [Self::Paper, Self::Compact];
+    pub(crate) const ALL: [Self; 3] = [Self::Paper, Self::Compact, Self::Scan];
 
     /// The preset's number on the wire.
     pub(crate) fn id(self) -> u8 {
         match self {
             Self::Paper => 1,
             Self::Compact => 2,
+            Self::Scan => 3,
         }
+    }
+
+    /// The preset whose keys it uses.
+    pub(crate) fn keys(self) -> Self {
+        if self == Self::Scan { Self::Compact } else { self }
     }
 
     /// The gadget of every key switch.
     pub(crate) fn expand_gadget(self) -> Gadget {
         match self {
             Self::Paper => Gadget { bits: 22, digits: 5 },
-            Self::Compact => Gadget { bits: 21, digits: 4 },
+            Self::Compact | Self::Scan => Gadget { bits: 21, digits: 4 },
         }
     }
 
@@ -40,18 +50,8 @@ impl Preset {
     pub(crate) fn fold_gadget(self) -> Gadget {
         match self {
             Self::Paper => Gadget { bits: 22, digits: 5 },
-            Self::Compact => Gadget { bits: 20, digits: 2 },
+            Self::Compact | Self::Scan => Gadget { bits: 20, digits: 2 },
         }
-    }
-
-    /// The bytes of one plane of a cell, checksum included.
-    pub(crate) fn plane_bytes(self) -> usize {
-        super::PLAINTEXT_BYTES
-    }
-
-    /// The most planes of a table. Two records of the largest size fit this many.
-    pub(crate) fn max_planes(self) -> usize {
-        142
     }
 
     /// Ciphertexts in one client's keys.
@@ -65,6 +65,7 @@ impl fmt::Display for Preset {
         f.pad(match self {
             Self::Paper => "paper",
             Self::Compact => "compact",
+            Self::Scan => "scan",
         })
     }
 }

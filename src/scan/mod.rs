@@ -37,8 +37,6 @@ const DIGIT_BITS: u32 = 23;
 const A_BITS: u32 = 20;
 /// Bits kept of each row's product, which is a coefficient of the block's `b`.
 const B_BITS: u32 = 16;
-/// Bits in use of each coefficient of a slab's plaintext: one of `a`, over one byte of `b`.
-pub const PLAIN_BITS: u32 = A_BITS + 8;
 
 /// Bytes of a query's values.
 const fn value_bytes(width: usize) -> usize {
@@ -56,6 +54,7 @@ pub const fn depth(width: usize) -> usize {
 }
 
 /// The top `kept` bits of a value modulo 2^bits, rounded and centred.
+#[inline(always)]
 const fn top(x: u64, bits: u32, kept: u32) -> i64 {
     (x.wrapping_add(1 << (bits - kept - 1)) << (64 - bits)) as i64 >> (64 - kept)
 }

@@ -62,7 +62,9 @@ fn hints(block: &[u8], width: usize) -> Vec<Row<u64>> {
                 for ((sums, slots), &w) in
                     sums.iter_mut().zip(slots.iter().rev()).zip(&mask.0[limb])
                 {
-                    *sums = std::array::from_fn(|row| sums[row] + prime.mul_lazy(slots[row], w));
+                    *sums = std::array::from_fn(|row| {
+                        sums[row].wrapping_add(prime.mul_lazy(slots[row], w))
+                    });
                 }
             }
         }

@@ -1,11 +1,13 @@
 //! The server: a database on a device, answering batches.
 
+mod progress;
 mod report;
 mod saved;
 #[cfg(feature = "service")]
 mod serving;
 mod tune;
 
+pub use progress::Progress;
 pub use report::{PlanReport, TreeLevel};
 pub use tune::{Tuning, tune};
 
@@ -18,6 +20,7 @@ use crate::protocol::plan::{MAX_BATCH, Plan, RowSelKernel, TreeKernels};
 use crate::protocol::profile::Profile;
 use crate::{Database, Error, Layout, Preset, Result};
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 /// The most clients whose keys a device may hold.
@@ -37,12 +40,14 @@ pub struct Options {
     pub key_slots: Option<usize>,
     /// By default chosen for each level of each tree.
     pub kernels: Option<TreeKernels>,
-    /// By default chosen from `max_batch`.
+    /// By default chosen from `max_batch`. The preset `scan` has one kernel, and ignores it.
     pub rowsel: Option<RowSelKernel>,
     /// By default the device's saved profile, or one that follows from its sizes.
     pub profile: Option<Profile>,
     /// By default the backend's first device alone.
     pub sharding: Sharding,
+    /// Follows the preprocessing that `scan` needs at load.
+    pub progress: Option<Progress>,
 }
 
 impl Options {
@@ -54,7 +59,9 @@ impl Options {
             None => saved::load(backend, &device.name())?.unwrap_or_else(|| device.profile()),
         };
         profile.check()?;
-        let max_batch = self.max_batch.unwrap_or(profile.batch);
+        let scans = layout.preset() == Preset::Scan;
+        let max_batch =
+            self.max_batch.unwrap_or(if scans { profile.scan_batch } else { profile.batch });
         let key_slots = self.key_slots.unwrap_or(max_batch);
         for (what, value, most) in [
             ("batch size", max_batch, MAX_BATCH),
@@ -67,7 +74,7 @@ impl Options {
             }
         }
         let rowsel = self.rowsel.unwrap_or(RowSelKernel::for_batch(max_batch, device.gemm()));
-        let kernels = self.kernels;
+        let (rowsel, kernels) = (if scans { RowSelKernel::PMajor } else { rowsel }, self.kernels);
         let plan = |&shape| Plan {
             shape,
             max_batch,
@@ -126,10 +133,12 @@ impl Server {
         for _ in 1..plans.len() {
             devices.push(select()?.device);
         }
-        let mut tables = Vec::new();
+        let (mut tables, prepared) = (Vec::new(), Progress::counter(&options.progress, &plans));
         for (table, (device, plan)) in devices.into_iter().zip(plans).enumerate() {
-            let plaintexts =
-                |lanes, out: &mut _| database.plaintexts(&arrangement, table, lanes, out);
+            let plaintexts = |range: Range<usize>, out: &mut _| {
+                database.plaintexts(&arrangement, table, range.clone(), out);
+                prepared(range.len());
+            };
             tables.push(Table { backend: device.start(&plan, &plaintexts)?, plan });
         }
         Ok(Self { driver: Driver::new(tables, &layout)?, layout, report })

@@ -2,6 +2,7 @@
 
 use crate::Result;
 use crate::backend::{DeviceInfo, Selection};
+use crate::math::LIMBS;
 use crate::protocol::backend::Step;
 use crate::protocol::driver;
 use crate::protocol::grid::GridReport;
@@ -9,6 +10,7 @@ use crate::protocol::plan::{
     CIPHERTEXT_BYTES, POLY_BYTES, Plan, RowSelKernel, TreeKernels, working_set,
 };
 use crate::protocol::profile::Profile;
+use crate::scan::tiles;
 
 /// How a server runs a full batch: its device, its kernels, its memory and its work.
 #[derive(Clone, Debug)]
@@ -38,6 +40,12 @@ pub struct PlanReport {
     pub row_select_products: u64,
     /// The fewest bytes that a batch's RowSel moves: the table, its input and its output, once each.
     pub row_select_bytes: u64,
+    /// NTTs that a batch's RowSel needs after a scan.
+    pub row_select_ntts: u64,
+    /// Byte multiply-adds in a batch's scan.
+    pub scan_products: u64,
+    /// The bytes of the matrix that a scan reads.
+    pub scan_bytes: u64,
 }
 
 /// One level of ExpandQuery or ColTor.
@@ -71,6 +79,9 @@ impl PlanReport {
             fold_ntts: 0,
             row_select_products: 0,
             row_select_bytes: 0,
+            row_select_ntts: 0,
+            scan_products: 0,
+            scan_bytes: 0,
         };
         for (table, plan) in plans.iter().enumerate() {
             report.device_bytes += selection.device.bytes_needed(plan)?;
@@ -86,7 +97,7 @@ impl PlanReport {
                 Step::ExpandLevel(level, kernels) => (format!("expand {}", level.index), kernels),
                 Step::CompleteSelectors(kernels) => ("selectors".into(), kernels),
                 Step::FoldRound(round, kernels) => (format!("fold {}", round.index), kernels),
-                Step::UnpackQuery | Step::RowSelect | Step::Finish => return None,
+                Step::Scan | Step::UnpackQuery | Step::RowSelect | Step::Finish => return None,
             };
             let (nodes, digits) = match step {
                 Step::ExpandLevel(level, _) => (level.nodes, plan.expand_digits()),
@@ -106,7 +117,14 @@ impl PlanReport {
         self.expand_ntts += (batch * shape.expand_ntts()) as u64;
         self.fold_ntts += (batch * shape.fold_ntts()) as u64;
         self.row_select_products += 2 * batch as u64 * table_bytes / size_of::<u32>() as u64;
-        self.row_select_bytes +=
-            table_bytes + (batch * (shape.rows + shape.lanes())) as u64 * CIPHERTEXT_BYTES;
+        self.row_select_bytes += (batch * (shape.rows + shape.lanes())) as u64 * CIPHERTEXT_BYTES;
+        if shape.scans() {
+            let matrix_bytes = (shape.plaintexts() * tiles::matrix_bytes(shape.width)) as u64;
+            self.row_select_ntts += (batch * shape.plaintexts() * LIMBS) as u64;
+            self.scan_products += 3 * batch as u64 * matrix_bytes;
+            self.scan_bytes += matrix_bytes;
+        } else {
+            self.row_select_bytes += table_bytes;
+        }
     }
 }

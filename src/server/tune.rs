@@ -3,7 +3,7 @@
 use super::{Options, Server, saved};
 use crate::backend::{self, BackendKind};
 use crate::protocol::profile::Profile;
-use crate::{Client, Database, Error, Format, Lookup, Result};
+use crate::{Client, Database, Error, Format, Lookup, Preset, Result};
 use rayon::prelude::*;
 use std::fmt::Debug;
 use std::io::Read;
@@ -65,8 +65,13 @@ pub fn tune(backend: Option<BackendKind>, mut progress: impl FnMut(&str)) -> Res
     let roomy =
         Profile { threshold_bytes: THRESHOLDS[7], slice_points: SLICES[4], ..defaults.clone() };
     let rowsel = Some(selection.device.gemm());
-    let options =
-        Options { max_batch: Some(most), rowsel, profile: Some(roomy), ..Options::default() };
+    let options = Options {
+        preset: Some(Preset::Compact),
+        max_batch: Some(most),
+        rowsel,
+        profile: Some(roomy),
+        ..Options::default()
+    };
     let server = Server::load_on(selection, &select, &database, &options)?;
     let mut tuner = Tuner::new(server, &database, defaults, &mut progress)?;
 

@@ -1,6 +1,7 @@
 //! What `/metrics` reports. No label comes from a request.
 
 use crate::Phases;
+use crate::protocol::backend::PHASES;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -51,7 +52,7 @@ impl Metrics {
     pub fn new() -> Self {
         let mut registry = Registry::with_prefix("gpir");
         let r = &mut registry;
-        let sizes = || Histogram::new(exponential_buckets(1.0, 2.0, 8));
+        let sizes = || Histogram::new(exponential_buckets(1.0, 2.0, 9));
         Self {
             connections: add(r, "connections", "Open connections", Gauge::default()),
             key_uploads: add(r, "key_uploads", "Accepted uploads of keys", Counter::default()),
@@ -92,7 +93,7 @@ impl Metrics {
             reloads_done: reloads("done"),
             reloads_failed: reloads("failed"),
             gpu_keys: self.cache(&[("cache", "gpu"), name]),
-            phases: ["expand", "row_select", "fold", "finish"]
+            phases: ["expand", "row_select", "fold", "finish", "scan"]
                 .map(|phase| member(&self.phases, &[name, ("phase", phase)])),
         }
     }
@@ -131,12 +132,12 @@ pub struct DatabaseMetrics {
     pub reloads_done: Counter,
     pub reloads_failed: Counter,
     pub gpu_keys: CacheMetrics,
-    phases: [Histogram; 4],
+    phases: [Histogram; PHASES],
 }
 
 impl DatabaseMetrics {
-    pub fn observe_phases(&self, Phases { expand, row_select, fold, finish }: Phases) {
-        for (histogram, time) in self.phases.iter().zip([expand, row_select, fold, finish]) {
+    pub fn observe_phases(&self, phases: Phases) {
+        for (histogram, time) in self.phases.iter().zip(phases.to_array()) {
             histogram.observe(time.as_secs_f64());
         }
     }

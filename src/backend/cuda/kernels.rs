@@ -32,6 +32,9 @@ const SOURCES: &[(&str, &str)] = &sources![
     "row_select.cu",
     "row_select_hopper.cu",
     "transpose.cu",
+    "scan.cu",
+    "scan_hopper.cu",
+    "scan_select.cu",
     "unpack.cu",
     "finish.cu",
     "ceilings.cu",
@@ -43,6 +46,8 @@ const SOURCES: &[(&str, &str)] = &sources![
     "tree.cuh",
     "fragments.cuh",
     "wgmma.cuh",
+    "pipeline.cuh",
+    "scan.cuh",
 ];
 
 /// The first sources again, for their operation-level kernels.
@@ -64,6 +69,8 @@ pub fn kernel_names(file: &str) -> Vec<String> {
             "table_tensor table_transposed queries_tensor queries_transposed products",
         ),
         "row_select_hopper" => with(stem, "_2 _4"),
+        "scan" => with(stem, "_vectors _tensor"),
+        "scan_hopper" | "scan_select" => with(stem, ""),
         "unpack" => with("", "unpack_key unpack_query load_plaintext"),
         "finish" => with("", "finish add_lanes"),
         "ceilings" => with("ceiling_", "memory multiply tensor ntt"),
@@ -151,9 +158,13 @@ impl Compiler {
         self.architecture == 90
     }
 
-    /// Whether a file is compiled for this card, and not only included.
-    pub fn compiles(&self, file: &str) -> bool {
-        file.ends_with(".cu") && (self.is_hopper() || !file.contains("hopper"))
+    /// Whether a file is compiled for this card and preset, and not only included.
+    pub fn compiles(&self, file: &str, preset: Preset) -> bool {
+        let unused: &[_] =
+            if preset == Preset::Scan { &["row_select", "transpose"] } else { &["scan"] };
+        file.ends_with(".cu")
+            && (self.is_hopper() || !file.contains("hopper"))
+            && !unused.iter().any(|stem| file.starts_with(stem))
     }
 
     fn options(&self) -> [String; 3] {
@@ -207,7 +218,7 @@ impl Compiler {
         let mains = (0..files.len())
             .into_par_iter()
             .with_max_len(1)
-            .filter(|&main| self.compiles(files[main].0));
+            .filter(|&main| self.compiles(files[main].0, variant.preset));
         let cubins: Vec<_> = mains
             .map(|main| Ok((files[main].0, self.cubin(&files, main)?)))
             .collect::<Result<_>>()?;

@@ -14,6 +14,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub const THREADS: usize = 256;
+/// It follows the streams that share a batch.
+pub const SCAN_STREAM: usize = STREAMS;
+
 /// A kernel's one argument: a struct of pointers, then 32-bit numbers.
 #[derive(Clone, Copy)]
 pub struct Args<const POINTERS: usize, const NUMBERS: usize> {
@@ -35,7 +38,7 @@ pub struct Launcher {
     pub kernels: Arc<Kernels>,
     pub memory: Memory,
     /// Each phase starts and ends on the first.
-    pub streams: [Arc<CudaStream>; STREAMS],
+    pub streams: [Arc<CudaStream>; STREAMS + 1],
     /// Joins and parts the streams.
     pub junction: CudaEvent,
 }
@@ -56,7 +59,8 @@ impl Launcher {
         args: Args<P, M>,
     ) -> Result<()> {
         let (function, stream) = (self.kernels.functions[name].cu_function(), self.bind(stream)?);
-        let (grid, block) = ((x as u32, y as u32, z as u32), (THREADS as u32, 1, 1));
+        let threads = if name == "scan_hopper" { 3 * THREADS / 2 } else { THREADS };
+        let (grid, block) = ((x as u32, y as u32, z as u32), (threads as u32, 1, 1));
         let mut words = args.words();
         // SAFETY: `words` is the kernel's argument struct, and its pointers lead into buffers
         // that were sized for the plan.
@@ -116,7 +120,10 @@ impl Launcher {
         self.hand_over(0)?;
         for &step in steps {
             if step == Step::RowSelect {
-                self.p_major(queries.len())?;
+                match self.plan.shape.scans() {
+                    true => self.scan_select(queries.len(), turn)?,
+                    false => self.p_major(queries.len())?,
+                }
                 continue;
             }
             let halves = [queries.start..middle, middle..queries.end];
@@ -170,7 +177,7 @@ impl Launcher {
             Step::CompleteSelectors(kernels) => {
                 self.tree("complete_selectors", kernels, 1, share, [0, shape.bit_slots(), 0])
             }
-            Step::RowSelect => unreachable!("RowSel takes the whole batch"),
+            Step::Scan | Step::RowSelect => unreachable!("these take the whole batch"),
             Step::FoldRound(round, kernels) => self.tree(
                 "fold_round",
                 kernels,

@@ -1,6 +1,7 @@
 //! Every buffer on the device. They are sized once, from the plan alone.
 
 use super::constants::TABLES_BYTES;
+use super::scan::GROUP_QUERIES;
 use crate::Result;
 use crate::backend::grid::schedule::{expanded, folded};
 use crate::math::{LIMBS, N};
@@ -9,6 +10,7 @@ use crate::protocol::plan::{CIPHERTEXT_BYTES, POLY_BYTES, Plan, RowSelKernel};
 use crate::protocol::shape::{LANE_TILE, ROW_TILE, Shape};
 use crate::protocol::wire;
 use crate::rlwe::PLAINTEXT_BYTES;
+use crate::scan::{self, tiles};
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use std::sync::Arc;
 
@@ -27,7 +29,7 @@ const OVERHEAD_BYTES: u64 = 128 << 20;
 
 /// Points in a slice. The profile's figure is for 32 queries, and other batches keep its bytes.
 pub fn slice_points(plan: &Plan, batch: usize) -> usize {
-    (plan.profile.slice_points * 32 / batch.next_power_of_two().max(4)).min(POINTS / STREAMS)
+    (plan.profile.slice_points * 32 / batch.next_power_of_two().max(4)).clamp(32, POINTS / STREAMS)
 }
 
 /// Bytes of one slice of this many queries of a batch, with `count` rows or lanes.
@@ -102,6 +104,10 @@ pub struct Buffers<T> {
     pub scratch: T,
     /// Twiddles and shifts.
     pub tables: T,
+    /// The `a` halves of a scan's slabs, its queries' byte planes, and the `b` halves that it makes.
+    pub scan_a: T,
+    pub scan_vectors: T,
+    pub scan_b: [T; IN_FLIGHT],
     pub input: [T; IN_FLIGHT],
     pub replies: [T; IN_FLIGHT],
 }
@@ -112,7 +118,10 @@ impl Sizes {
     pub fn new(plan: &Plan) -> Self {
         let (shape, own, batch) = (&plan.shape, plan.table(), plan.max_batch);
         let most = |bytes: &dyn Fn(usize) -> u64| (1..=batch).map(bytes).max().unwrap_or(0);
+        let slabs = if shape.scans() { own.plaintexts() } else { 0 };
+        let planes = if shape.scans() { 3 * batch.next_multiple_of(GROUP_QUERIES) } else { 0 };
         let (table, slices) = match (plan.rowsel, own.padded()) {
+            _ if shape.scans() => ((slabs * tiles::matrix_bytes(shape.width)) as u64, 0),
             (RowSelKernel::PMajor, _) => ((own.rows * own.lanes()) as u64 * POLY_BYTES, 0),
             (_, (rows, lanes)) => {
                 let table = (rows * lanes) as u64 * POLY_BYTES + SPARE_STEPS * TABLE_STEP_BYTES;
@@ -122,7 +131,7 @@ impl Sizes {
         let expanding = if holds_own_slots(plan) { expanded(plan, batch, 0).len() } else { batch };
         let summing = if plan.grid.rows > 1 { folded(plan, batch, 0).len() } else { 0 };
         let outboxes = STREAMS as u64 * most(&|batch| outbox_bytes(plan, batch));
-        let (polys, plaintexts) = loading_bytes(&own);
+        let (polys, plaintexts) = if shape.scans() { (0, ALIGNMENT) } else { loading_bytes(&own) };
         let ciphertexts = |count: usize| count as u64 * CIPHERTEXT_BYTES;
         Self {
             table,
@@ -136,6 +145,9 @@ impl Sizes {
                 .max(polys + plaintexts)
                 .max(STREAMS as u64 * op_bytes(plan).iter().sum::<u64>()),
             tables: TABLES_BYTES as u64,
+            scan_a: ALIGNMENT.max((slabs * tiles::A_BYTES) as u64),
+            scan_vectors: ALIGNMENT.max((planes * scan::depth(shape.width)) as u64),
+            scan_b: [ALIGNMENT.max(plan.scanned_bytes()); IN_FLIGHT],
             input: [(batch * input::stride(shape) * size_of::<u32>()) as u64; IN_FLIGHT],
             replies: [(batch * wire::Reply::body_bytes(shape)) as u64; IN_FLIGHT],
         }
@@ -162,6 +174,9 @@ impl<T> Buffers<T> {
             transit: f(&self.transit),
             scratch: f(&self.scratch),
             tables: f(&self.tables),
+            scan_a: f(&self.scan_a),
+            scan_vectors: f(&self.scan_vectors),
+            scan_b: self.scan_b.each_ref().map(&mut f),
             input: self.input.each_ref().map(&mut f),
             replies: self.replies.each_ref().map(&mut f),
         }

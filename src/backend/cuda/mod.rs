@@ -12,6 +12,7 @@ mod nvrtc;
 mod peers;
 mod row_select;
 mod runtime;
+mod scan;
 mod shard;
 #[cfg(test)]
 mod tests;
@@ -180,6 +181,12 @@ impl Device for CudaDevice {
             return Err(Error::Usage(format!(
                 "the profile for {:?} counts on {wanted} bytes of shared memory, but {} has {has}",
                 plan.profile.name, self.profile.name
+            )));
+        }
+        if plan.shape.scans() && wanted < scan::TENSOR_BYTES {
+            return Err(Error::Usage(format!(
+                "the profile for {:?} has too little shared memory for preset scan",
+                plan.profile.name
             )));
         }
         kernels::Variant::new(plan.shape.preset, &plan.profile)?;

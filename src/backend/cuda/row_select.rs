@@ -60,8 +60,11 @@ impl Tiling {
 }
 
 impl Launcher {
-    /// Loads the lanes of one tile.
+    /// Loads the lanes of one tile, or one slab of a scan.
     pub fn load_plaintexts(&self, lanes: Range<usize>, plaintexts: &[u8]) -> Result<()> {
+        if self.plan.shape.scans() {
+            return self.load_slab(lanes.start, plaintexts);
+        }
         let (shape, at) = (&self.plan.table(), &self.memory.at);
         let packed = at.scratch + memory::loading_bytes(shape).0;
         self.upload(packed, plaintexts)?;

@@ -2,10 +2,12 @@
 //! copies on their own streams. Nothing is allocated on a card after the start.
 
 use super::crew::Crew;
+use super::launch::SCAN_STREAM;
 use super::link::{Alone, Link};
 use super::shard::Shard;
 use crate::backend::grid::schedule::{self, Stage};
-use crate::protocol::backend::{Backend, Ceilings, IN_FLIGHT, Output, Phases, Step};
+use crate::protocol::backend::{self, Backend, Ceilings, IN_FLIGHT, Output, Phases, Step};
+use crate::protocol::copy;
 use crate::protocol::profile::Profile;
 use crate::protocol::wire;
 use crate::{Error, Result};
@@ -15,7 +17,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-const PHASES: usize = 4;
+/// The phases that a graph holds: all but the scan, which has the last number.
+const PHASES: usize = backend::PHASES - 1;
 /// A shard's time is the median of this many runs.
 const TIMED_RUNS: usize = 9;
 
@@ -25,6 +28,9 @@ struct Turn {
     replies: PinnedHostSlice<u8>,
     /// Before each phase, and after the last.
     marks: Vec<CudaEvent>,
+    /// Around the leader's scan, if the batch has one.
+    scan_marks: [CudaEvent; 2],
+    scanned: bool,
     /// After the steps, and after the download.
     progress: CudaEvent,
 }
@@ -34,6 +40,12 @@ struct Program {
     stages: Vec<Stage>,
     /// One for each turn, or none if graphs are off. Each covers every shard.
     graphs: Vec<CudaGraph>,
+}
+
+impl Program {
+    fn scans(&self) -> bool {
+        self.stages.iter().any(|stage| stage.phase == Step::Scan.phase())
+    }
 }
 
 pub struct Cuda {
@@ -88,6 +100,8 @@ impl Cuda {
                 input,
                 replies,
                 marks: (0..=PHASES).map(mark).collect::<Result<_, _>>()?,
+                scan_marks: [mark(0)?, mark(1)?],
+                scanned: false,
                 progress: context.new_event(None)?,
             })
         };
@@ -132,6 +146,10 @@ impl Cuda {
         let mark = || stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
         let mut marks = vec![mark()?];
         for _ in 0..TIMED_RUNS {
+            if self.programs[&batch].scans() {
+                shard.launcher.signal(0, &shard.launcher.streams[SCAN_STREAM])?;
+                shard.scan(batch, turn, &[])?;
+            }
             graph.as_ref().map_or_else(queue, |graph| Ok(graph.launch()?))?;
             marks.push(mark()?);
         }
@@ -160,9 +178,14 @@ impl Backend for Cuda {
     fn submit(&mut self, batch: usize, input: &[u32]) -> Result<()> {
         let index = self.last.map_or(0, |(_, turn)| (turn + 1) % IN_FLIGHT);
         let staged = &mut self.turns[index].input.as_mut_slice()?[..input.len()];
-        staged.copy_from_slice(input);
+        copy::bytes(bytemuck::cast_slice_mut(staged), bytemuck::cast_slice(input));
         // SAFETY: this turn's last batch was collected, so nothing else uses its buffers.
         self.shards.iter().try_for_each(|shard| unsafe { shard.upload(index, staged) })?;
+        let turn = &mut self.turns[index];
+        turn.scanned = self.programs[&batch].scans();
+        for (number, shard) in self.shards.iter().enumerate().filter(|_| turn.scanned) {
+            shard.scan(batch, index, if number == 0 { &turn.scan_marks } else { &[] })?;
+        }
 
         // A graph runs on the leader's stream, and each shard's keys come and go on its own.
         let (crew, program) = (self.crew(), &self.programs[&batch]);
@@ -192,14 +215,16 @@ impl Backend for Cuda {
             self.in_flight.pop_front().expect("the driver collects only what it submitted");
         let turn = &self.turns[index];
         turn.progress.synchronize()?;
-        let mut times = [Duration::ZERO; PHASES];
+        let mut times = [Duration::ZERO; backend::PHASES];
         for (time, marks) in times.iter_mut().zip(turn.marks.windows(2)) {
             *time = between(marks)?;
         }
-        Ok(Output {
-            bodies: turn.replies.as_slice()?[..bytes].to_vec(),
-            phases: Phases::from_array(times),
-        })
+        if turn.scanned {
+            times[Step::Scan.phase()] = between(&turn.scan_marks)?;
+        }
+        let mut bodies = vec![0; bytes];
+        copy::bytes(&mut bodies, &turn.replies.as_slice()?[..bytes]);
+        Ok(Output { bodies, phases: Phases::from_array(times) })
     }
 
     fn ceilings(&mut self) -> Result<Option<Ceilings>> {

@@ -3,16 +3,17 @@
 use super::constants;
 use super::kernels::{Compiler, Kernels, Variant};
 use super::keys::KeyStages;
-use super::launch::Launcher;
+use super::launch::{Launcher, SCAN_STREAM};
 use super::memory::{Memory, Sizes};
 use crate::Result;
+use crate::backend::slabs;
 use crate::protocol::backend::Plaintexts;
 use crate::protocol::plan::Plan;
 use crate::protocol::profile::Profile;
 use crate::protocol::shape::LANE_TILE;
 use crate::protocol::wire;
 use crate::rlwe::PLAINTEXT_BYTES;
-use cudarc::driver::{CudaContext, CudaStream, result};
+use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -25,13 +26,17 @@ pub struct Shard {
     key_stages: KeyStages,
 }
 
-/// Gives `load` the lanes and the plaintexts of each tile of the plan's block.
+/// Gives `load` the lanes and the plaintexts of each tile of the plan's block. A scan's tile is
+/// one slab.
 pub fn for_each_tile(
     plan: &Plan,
     plaintexts: Plaintexts,
     mut load: impl FnMut(Range<usize>, &[u8]) -> Result<()>,
 ) -> Result<()> {
     let table = plan.table();
+    if table.scans() {
+        return slabs::for_each(&table, plaintexts, |slab, bytes| load(slab..slab + 1, bytes));
+    }
     let lane_bytes = table.rows * PLAINTEXT_BYTES;
     let mut tile = vec![0; LANE_TILE * lane_bytes];
     for first in (0..table.lanes()).step_by(LANE_TILE) {
@@ -48,7 +53,7 @@ impl Shard {
     pub fn new(context: &Arc<CudaContext>, compiler: Compiler, plan: &Plan) -> Result<Self> {
         let variant = Variant::new(plan.shape.preset, &plan.profile)?;
         let kernels = Arc::new(compiler.load(context, variant, plan.profile.shared_bytes)?);
-        let streams = [context.new_stream()?, context.new_stream()?];
+        let streams = [context.new_stream()?, context.new_stream()?, context.new_stream()?];
         let launcher = Launcher {
             plan: plan.clone(),
             kernels: kernels.clone(),
@@ -83,7 +88,20 @@ impl Shard {
             result::memcpy_htod_async(memory.at.input[turn], pinned, self.uploads.cu_stream())
         }?;
         junction.record(&self.uploads)?;
+        streams[SCAN_STREAM].wait(junction)?;
         Ok(streams[0].wait(junction)?)
+    }
+
+    /// Queues a batch's scan between two marks. The first stream then waits for it.
+    pub fn scan(&self, batch: usize, turn: usize, marks: &[CudaEvent]) -> Result<()> {
+        let (launcher, stream) = (&self.launcher, &self.launcher.streams[SCAN_STREAM]);
+        if !launcher.plan.profile.scan_overlaps {
+            launcher.signal(0, stream)?;
+        }
+        marks.first().map_or(Ok(()), |mark| mark.record(stream))?;
+        launcher.scan(batch, turn)?;
+        marks.last().map_or(Ok(()), |mark| mark.record(stream))?;
+        launcher.signal(SCAN_STREAM, &launcher.streams[0])
     }
 
     /// Takes on the launch settings of `profile`, within the memory that it took at the start.

@@ -62,8 +62,13 @@ fn every_kernel_compiles_for_every_card_and_fits_it() {
             assert!(variant.stage_bytes() <= profile.shared_bytes);
             let (compiler, files) =
                 (Compiler { nvrtc: nvrtc.clone(), architecture }, variant.files().unwrap());
-            files.par_iter().enumerate().filter(|(_, file)| compiler.compiles(file.0)).for_each(
-                |(main, file)| {
+            // The files that `scan` shares with `compact` are the same text.
+            let fresh = |name: &str| preset != Preset::Scan || name.starts_with("scan");
+            files
+                .par_iter()
+                .enumerate()
+                .filter(|(_, file)| compiler.compiles(file.0, preset) && fresh(file.0))
+                .for_each(|(main, file)| {
                     let compiled = compiler.compile(&files, main).unwrap();
                     assert!(compiled.cubin.starts_with(b"\x7fELF"));
                     assert!(!compiled.log.contains("warning"), "{}", compiled.log);
@@ -87,8 +92,7 @@ fn every_kernel_compiles_for_every_card_and_fits_it() {
                         };
                         assert!(local <= allowed, "{preset} on {card}: {report}");
                     }
-                },
-            );
+                });
         }
     }
 }
@@ -102,7 +106,7 @@ fn every_gemm_tiling_covers_its_batch_and_fits_its_card() {
                 (1..=1024).step_by(31).flat_map(|rows| (1..=MAX_BATCH).map(move |b| (rows, b)))
             {
                 let tiling = Tiling::new(
-                    &Shape { preset: Preset::Compact, rows, columns: 1, planes: 1 },
+                    &Shape { preset: Preset::Compact, rows, columns: 1, planes: 1, width: 1 },
                     batch,
                     &profile,
                     profile.warpgroups,
@@ -154,6 +158,8 @@ on_the_card! {
     steps_match_with_own_profile: every_step_matches_the_reference(open().profile(), &ROWSELS);
     steps_match_as_a100: every_step_matches_the_reference(profile_of("a100"), &ROWSELS);
     steps_match_as_rtx5090: every_step_matches_the_reference(profile_of("rtx5090"), &ROWSELS);
+    scans_match_with_own_profile: every_scan_matches_the_reference(open().profile(), &[]);
+    scans_match_as_rtx5090: every_scan_matches_the_reference(profile_of("rtx5090"), &[]);
     plans_agree_with_tensor: every_plan_gives_the_same_replies(open().profile(), &ROWSELS[..1]);
     plans_agree_with_transposed: every_plan_gives_the_same_replies(open().profile(), &ROWSELS[1..2]);
     plans_agree_with_p_major: every_plan_gives_the_same_replies(open().profile(), &ROWSELS[2..]);
@@ -178,6 +184,25 @@ fn every_gemm_kernel_decodes() {
         let replies = case.check_batches(open(), &case.plan(None, rowsel, profile), &sizes);
         assert_eq!(replies.len(), sizes.iter().sum::<usize>());
     }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn every_scan_kernel_decodes_large_batches() {
+    let _turn = take_turn();
+    // More rows than one 64-bit sum holds.
+    let mut case = Case::new(Preset::Scan, [35, 1, 1], MAX_BATCH);
+    let sizes = [MAX_BATCH, 1, 33, 64, 65, 129, 200];
+    let own = open().profile();
+    let twin = Profile {
+        warpgroups: false,
+        graphs: false,
+        scan_overlaps: !own.scan_overlaps,
+        ..own.clone()
+    };
+    let [first, second] = [own, twin]
+        .map(|profile| case.check_batches(open(), &case.plan(None, ROWSELS[2], profile), &sizes));
+    assert!(first == second);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::{Member, Sharding, schedule, shard_plans};
 use crate::backend::{self, BackendKind, DeviceInfo, Selection, cpu};
 use crate::protocol::backend::{Backend, Device, Plaintexts};
 use crate::protocol::grid::{Expansion, Grid, GridReport, MAX_DEVICES, ShardReport};
-use crate::protocol::plan::{MAX_BATCH, POLY_BYTES, Plan, RowSelKernel};
+use crate::protocol::plan::{MAX_BATCH, Plan, RowSelKernel};
 use crate::protocol::profile::Profile;
 use crate::protocol::shape::Shape;
 use crate::{Error, Result};
@@ -90,7 +90,7 @@ pub struct Devices<M> {
 
 /// The table that the user's grid is for.
 fn largest(plans: &[Plan]) -> usize {
-    let plaintexts = |&table: &usize| plans[table].shape.rows * plans[table].shape.lanes();
+    let plaintexts = |&table: &usize| plans[table].shape.cells() * plans[table].shape.planes as u64;
     (0..plans.len()).rev().max_by_key(plaintexts).expect("a database has a table")
 }
 
@@ -213,7 +213,7 @@ impl<M: Member> Device for Devices<M> {
                 device,
                 rows: table.rows,
                 columns: table.columns,
-                table_bytes: (table.rows * table.lanes()) as u64 * POLY_BYTES,
+                table_bytes: part.table_bytes(),
                 device_bytes: member.bytes_needed(&part)?,
             })
         };

@@ -16,6 +16,7 @@ use crate::protocol::backend::{Backend, Device, Plaintexts};
 use crate::protocol::grid::Expansion;
 use crate::protocol::plan::Plan;
 use crate::rlwe::PLAINTEXT_BYTES;
+use crate::scan::tiles;
 use rayon::prelude::*;
 use std::ops::Range;
 use std::time::Instant;
@@ -85,12 +86,24 @@ pub fn load_shards<S>(
 
 fn cut_out(plan: &Plan, plaintexts: Plaintexts, lanes: Range<usize>, out: &mut [u8]) {
     let (shape, block) = (&plan.shape, plan.block());
-    out.par_chunks_mut(block.table.rows * PLAINTEXT_BYTES).zip(lanes).for_each(|(out, own)| {
+    // `None` for one of the block's empty columns.
+    let lane_of = |own: usize| {
         let column = block.column(own % block.table.columns);
-        let lane = own / block.table.columns * shape.columns + column;
-        if column >= shape.columns {
-            out.fill(0);
-        } else if block.table.rows == shape.rows {
+        (column < shape.columns).then(|| own / block.table.columns * shape.columns + column)
+    };
+    if shape.scans() {
+        for (out, own) in out.chunks_mut(tiles::slab_bytes(shape.width)).zip(lanes) {
+            let row = block.rows.start + own % block.table.rows;
+            match lane_of(own / block.table.rows).map(|lane| lane * shape.rows + row) {
+                Some(slab) => plaintexts(slab..slab + 1, out),
+                None => out.fill(0),
+            }
+        }
+        return;
+    }
+    out.par_chunks_mut(block.table.rows * PLAINTEXT_BYTES).zip(lanes).for_each(|(out, own)| {
+        let Some(lane) = lane_of(own) else { return out.fill(0) };
+        if block.table.rows == shape.rows {
             plaintexts(lane..lane + 1, out);
         } else {
             let mut whole = vec![0; shape.rows * PLAINTEXT_BYTES];

@@ -3,12 +3,14 @@
 use super::schedule::{expanded, folded};
 use crate::protocol::grid::{Expansion, Grid};
 use crate::protocol::plan::{CIPHERTEXT_BYTES, Plan, RowSelKernel};
-use crate::protocol::shape::{LANE_TILE, MAX_SLOTS, Shape};
+use crate::protocol::shape::{LANE_TILE, Shape};
 
 /// One pass of a ciphertext through device memory, in NTTs. Transposing it takes two.
 const PASS: f64 = 11.0 / 3.0;
 /// Up to this many queries, RowSel takes as long as reading the table.
 const MEMORY_BOUND_BATCH: usize = 28;
+/// The same for a scan.
+const SCAN_MEMORY_BOUND_BATCH: usize = 48;
 /// What starting a batch on several devices and waiting for them adds.
 const MEETING_SECONDS: f64 = 200e-6;
 /// H100s on NVLink.
@@ -42,7 +44,11 @@ impl Rates {
         let passes = 2 * transposed + batch * (rows + 3 * table.lanes()) + gathered + 5 * summed;
         let reading = rows * lanes * batch.max(MEMORY_BOUND_BATCH) / 16;
 
-        let row_select = (PASS * passes as f64 + reading as f64) * self.ntt_seconds;
+        let ntts = match shape.scans() {
+            true => (table.scan_cost() * batch.max(SCAN_MEMORY_BOUND_BATCH) as u64) as f64 / 16.0,
+            false => PASS * passes as f64 + reading as f64,
+        };
+        let row_select = ntts * self.ntt_seconds;
         let trees = (expanded * shape.expand_ntts() + folded * table.fold_ntts()) as f64;
         let sending = |count| count as f64 * CIPHERTEXT_BYTES as f64 / self.link_bytes_per_s;
         let meeting = if grid == Grid::ONE { 0.0 } else { MEETING_SECONDS };
@@ -77,10 +83,10 @@ pub fn on_grid(plan: &Plan, grid: Grid, tables: usize) -> Option<Plan> {
     };
     let batch_seconds = |shape| NOMINAL_BATCH as f64 * NOMINAL.seconds(&nominal(shape));
     let suits = |shape: &Shape| grid.cuts(shape) && shape.is_accepted(tables);
-    let cells = plan.shape.rows * plan.shape.columns;
-    let with_rows =
-        |rows: usize| Shape { rows, columns: cells.div_ceil(rows).max(grid.columns), ..plan.shape };
-    let shapes = (grid.rows..=cells.clamp(grid.rows, MAX_SLOTS)).map(with_rows).filter(suits);
+    let shapes =
+        Shape::holding(plan.shape.preset, plan.shape.cells(), plan.shape.planes, grid.rows);
+    let shapes = shapes.map(|shape| Shape { columns: shape.columns.max(grid.columns), ..shape });
+    let shapes = shapes.filter(suits);
     let best = NOMINAL.fastest(shapes.map(nominal))?.shape;
     let stays = suits(&plan.shape) && batch_seconds(plan.shape) < batch_seconds(best) + LEAST_GAIN;
     Some(Plan { shape: if stays { plan.shape } else { best }, grid, ..plan.clone() })

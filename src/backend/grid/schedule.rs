@@ -81,7 +81,8 @@ pub fn stages(plan: &Plan, batch: usize, steps: &[Step]) -> Vec<Stage> {
             0 => builder.expand(steps),
             1 => builder.select(steps),
             2 => builder.fold(steps),
-            _ => builder.finish(steps),
+            3 => builder.finish(steps),
+            _ => builder.scan(steps),
         }
     }
     builder.stages
@@ -154,6 +155,12 @@ impl Builder<'_> {
             other => Some(other),
         };
         Task { shard, steps: steps.iter().filter_map(own).collect(), queries }
+    }
+
+    /// Each shard scans its own slabs for every query, so nothing travels.
+    fn scan(&mut self, steps: &[Step]) {
+        let tasks = self.shards().map(|shard| self.task(shard, steps, 0..self.batch));
+        self.push(Step::Scan.phase(), Vec::new(), tasks.collect());
     }
 
     fn expand(&mut self, steps: &[Step]) {

@@ -3,7 +3,7 @@
 use super::schedule::{self, Stage, Transfer};
 use crate::Result;
 use crate::math::{N, PRIMES};
-use crate::protocol::backend::{Array, Backend, Output, Phases, Step};
+use crate::protocol::backend::{Array, Backend, Output, PHASES, Phases, Step};
 use crate::protocol::plan::Plan;
 use crate::protocol::profile::Profile;
 use crate::protocol::wire;
@@ -87,7 +87,7 @@ impl<S: Shard> Backend for Staged<S> {
     }
 
     fn submit(&mut self, batch: usize, input: &[u32]) -> Result<()> {
-        let (shards, mut times) = (&mut self.shards, [Duration::ZERO; 4]);
+        let (shards, mut times) = (&mut self.shards, [Duration::ZERO; PHASES]);
         shards.iter_mut().try_for_each(|shard| shard.upload(input))?;
         for stage in &self.programs[&batch] {
             let start = Instant::now();

@@ -79,7 +79,7 @@ fn bracket(plan: &Plan) -> String {
 #[test]
 fn any_number_of_columns_of_shards_plays_the_same_matches() {
     for columns in (1..=70).chain([127, 128, 129, 777]) {
-        let shape = Shape { preset: Preset::Compact, rows: 1, columns, planes: 1 };
+        let shape = Shape { preset: Preset::Compact, rows: 1, columns, planes: 1, width: 1 };
         let expected = bracket(&plan(shape, Grid::ONE, 1));
         for shards in 2..=columns.min(13) {
             let grid = Grid { columns: shards, ..Grid::ONE };

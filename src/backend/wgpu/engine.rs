@@ -7,10 +7,12 @@ use super::memory::{ALIGNMENT, Span};
 use super::schedule::Schedule;
 use super::shaders::Kernel;
 use super::tables;
+use crate::backend::slabs;
 use crate::protocol::backend::{Backend, IN_FLIGHT, Output, Plaintexts, Step};
 use crate::protocol::profile::Profile;
 use crate::protocol::wire;
 use crate::rlwe::PLAINTEXT_BYTES;
+use crate::scan::tiles;
 use crate::{Error, Result};
 use bytesize::ByteSize;
 use rayon::prelude::*;
@@ -70,7 +72,9 @@ fn encode(
 impl Engine {
     pub fn bytes_needed(schedule: &Schedule) -> u64 {
         // The queue keeps its own copies of the two uploads of plaintexts that overlap.
-        let queued = 2 * schedule.memory.staging.bytes;
+        let shape = schedule.plan.shape;
+        let slab_bytes = if shape.scans() { tiles::slab_bytes(shape.width) as u64 } else { 0 };
+        let queued = 2 * schedule.memory.staging.bytes.max(slab_bytes);
         schedule.memory.buffers.iter().sum::<u64>()
             + queued
             + IN_FLIGHT as u64 * Flight::bytes_needed(schedule)
@@ -127,6 +131,18 @@ impl Engine {
     pub fn load_table(&mut self, plaintexts: Plaintexts) -> Result<()> {
         let shape = self.schedule.plan.table();
         let (mut bytes, mut previous) = (Vec::new(), self.gpu.when_done());
+        if shape.scans() {
+            slabs::for_each(&shape, plaintexts, |slab, mut bytes| {
+                for span in self.schedule.slab_spans(slab) {
+                    self.write(
+                        span,
+                        bytes.split_off(..span.bytes as usize).expect("the spans hold a slab"),
+                    );
+                }
+                self.gpu.queue.submit([]);
+                self.gpu.wait(&std::mem::replace(&mut previous, self.gpu.when_done())).map(drop)
+            })?;
+        }
         for lanes in self.schedule.staged_lanes() {
             bytes.resize(lanes.len() * shape.rows * PLAINTEXT_BYTES, 0);
             bytes.par_chunks_mut(shape.rows * PLAINTEXT_BYTES).zip(lanes.clone()).for_each(

@@ -3,13 +3,12 @@
 use super::gpu::{Gpu, Mapping};
 use super::schedule::{ReplyPage, Schedule};
 use crate::Result;
-use crate::protocol::backend::{Output, Phases};
+use crate::protocol::backend::{Output, PHASES, Phases};
 use crate::rlwe::SWITCHED_BYTES;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 use wgpu::{BufferUsages as Usage, MapMode};
 
-const PHASES: usize = 4;
 /// A start and an end for each phase.
 const STAMP_BYTES: u64 = 2 * PHASES as u64 * 8;
 

@@ -1,12 +1,13 @@
 //! Where everything lies. Each array is cut into pages, and each page is a buffer that fits one
 //! binding.
 
-use super::{Limits, tables};
+use super::{Limits, scan, tables};
 use crate::math::{LIMBS, N};
 use crate::protocol::backend::input;
 use crate::protocol::plan::{CIPHERTEXT_BYTES, POLY_BYTES, Plan, RowSelKernel};
 use crate::protocol::wire;
 use crate::rlwe::{KEY_COUNT, PLAINTEXT_BYTES, SWITCHED_BYTES};
+use crate::scan::tiles::{self, A_BYTES};
 use crate::{Error, Result};
 use std::ops::Range;
 
@@ -129,6 +130,8 @@ pub struct Squad {
     pub lanes: Paged,
     /// An item is a plane, and the pages match those of `lanes`. A page is filled query by query.
     pub replies: Paged,
+    /// A scan's products. Its items match those of `lanes`.
+    pub sums: Paged,
 }
 
 impl Squad {
@@ -142,6 +145,7 @@ impl Squad {
             slots: skip(self.slots),
             selectors: skip(self.selectors),
             lanes: skip(self.lanes),
+            sums: skip(self.sums),
             ..self
         }
     }
@@ -153,6 +157,7 @@ pub struct Memory {
     pub buffers: Vec<u64>,
     /// A batch's queries. The launch records follow in the same buffer.
     pub input: Span,
+    /// The NTT's, and then the `a` halves of a scan's slabs.
     pub tables: Span,
     /// Plaintexts or keys on their way in.
     pub staging: Span,
@@ -161,7 +166,7 @@ pub struct Memory {
     /// For a kernel that writes only one array.
     pub spare: Span,
     pub tiling: Tiling,
-    /// An item is a tile.
+    /// An item is a tile, or a piece of a scan's slab.
     pub table: Paged,
     /// Item k · key_slots + s is key k of slot s, so that a level binds only its own keys.
     pub keys: Paged,
@@ -203,7 +208,7 @@ impl Allocator {
 
     fn squad(&mut self, plan: &Plan, width: usize, tiling: Tiling) -> Result<Squad> {
         let (shape, bytes) = (&plan.shape, width as u64 * CIPHERTEXT_BYTES);
-        let room = self.room("a ciphertext", bytes)?;
+        let (table, room) = (plan.table(), self.room("a ciphertext", bytes)?);
         // A tile that straddles two pages of lanes is multiplied for each.
         let page_lanes = if room < tiling.lanes() { room } else { room - room % tiling.lanes() };
         Ok(Squad {
@@ -213,8 +218,16 @@ impl Allocator {
                 shape.folds(),
                 plan.fold_digits() as u64 * bytes,
             )?,
-            lanes: self.paged(plan.table().lanes(), bytes, page_lanes),
+            lanes: self.paged(table.lanes(), bytes, page_lanes),
             replies: self.paged(shape.planes, (width * SWITCHED_BYTES) as u64, page_lanes),
+            sums: match shape.scans() {
+                true => self.array(
+                    "a lane's scan",
+                    table.lanes(),
+                    width as u64 * scan::sum_bytes(table.rows),
+                )?,
+                false => self.paged(0, ALIGNMENT, 1),
+            },
         })
     }
 }
@@ -236,14 +249,16 @@ impl Memory {
         let input_bytes =
             ((4 * plan.max_batch * input::stride(&plan.shape)) as u64).next_multiple_of(ALIGNMENT);
         device.room("a batch", input_bytes)?;
-        device.room("the NTT's table", tables::BYTES)?;
+        let slabs = if shape.scans() { shape.plaintexts() } else { 0 };
+        let tables_bytes = tables::BYTES + (slabs * A_BYTES) as u64;
+        device.room("the NTT's table", tables_bytes)?;
 
         // A power of two of lanes fills whole vectors and memory sectors of a tile.
         let lane_bytes = (shape.rows * PLAINTEXT_BYTES) as u64;
         let fitting = device.room("a lane", lane_bytes)?.min((STAGING_BYTES / lane_bytes) as usize);
         let staged_lanes = shape.lanes().min(1 << fitting.max(1).ilog2());
-        let staging_bytes =
-            (staged_lanes as u64 * lane_bytes).max(wire::Keys::body_bytes(shape.preset) as u64);
+        let staged_bytes = if shape.scans() { 0 } else { staged_lanes as u64 * lane_bytes };
+        let staging_bytes = staged_bytes.max(wire::Keys::body_bytes(shape.preset) as u64);
 
         // Any one node's digits are smaller than a key or a selector, which must fit.
         let scratch_polys = plan
@@ -251,20 +266,30 @@ impl Memory {
             .next_multiple_of(SCRATCH_STEP)
             .min(device.room("a digit", POLY_BYTES)?);
 
-        let widest = (device.room("a ciphertext", CIPHERTEXT_BYTES)? / LEAST_RUN).max(1);
+        let mut widest = (device.room("a ciphertext", CIPHERTEXT_BYTES)? / LEAST_RUN).max(1);
+        if shape.scans() {
+            widest = widest.min(device.room("a lane's scan", scan::sum_bytes(shape.rows))?);
+        }
         let squads = plan.max_batch.div_ceil(widest);
         let width = plan.max_batch.div_ceil(squads);
         let tile_bytes = (4 * shape.rows * tiling.lanes() * tiling.points()) as u64;
+        let (tiles, tile_bytes) = match shape.scans() {
+            true => (
+                slabs * tiles::matrix_bytes(shape.width) / scan::PIECE_BYTES,
+                scan::PIECE_BYTES as u64,
+            ),
+            false => (tiling.tiles(&(0..shape.lanes())).end, tile_bytes),
+        };
         let key_bytes = plan.expand_digits() as u64 * CIPHERTEXT_BYTES;
         Ok(Self {
             input: device.whole(input_bytes),
-            tables: device.whole(tables::BYTES),
+            tables: device.whole(tables_bytes),
             staging: device.whole(staging_bytes),
             staged_lanes,
             scratch: device.whole((scratch_polys as u64 * POLY_BYTES).max(ALIGNMENT)),
             spare: device.whole(ALIGNMENT),
             tiling,
-            table: device.array("a tile", tiling.tiles(&(0..shape.lanes())).end, tile_bytes)?,
+            table: device.array("a tile", tiles, tile_bytes)?,
             keys: device.array("a key", KEY_COUNT * plan.key_slots, key_bytes)?,
             width,
             squads: (0..squads)

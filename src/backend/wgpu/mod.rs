@@ -6,6 +6,7 @@ mod flight;
 mod gpu;
 mod launch;
 mod memory;
+mod scan;
 mod schedule;
 mod shaders;
 mod shard;
@@ -130,6 +131,7 @@ impl Device for WgpuDevice {
         Profile {
             threshold_bytes,
             batch,
+            scan_batch: if self.is_hardware() { 128 } else { 4 },
             graphs: false,
             ..Profile::derive(&self.name(), 0, 0, shared_bytes)
         }

@@ -88,10 +88,11 @@ impl Schedule {
             .map(move |run| (squad(run.start), run))
     }
 
-    /// The lanes of each upload of plaintexts, in the device's order.
+    /// The lanes of each upload of plaintexts, in the device's order. A scan has none.
     pub fn staged_lanes(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let count = self.memory.staged_lanes;
-        cut(0..self.plan.table().lanes(), move |start| start + count)
+        let lanes = if self.plan.shape.scans() { 0 } else { self.plan.table().lanes() };
+        cut(0..lanes, move |start| start + count)
     }
 
     pub fn load_plaintexts(&self, lanes: Range<usize>) -> Vec<Launch> {
@@ -146,9 +147,11 @@ impl Schedule {
         for (ref squad, queries) in self.squads(queries) {
             out.queries = queries;
             match step {
+                Step::Scan => self.scan(out, squad),
                 Step::UnpackQuery => self.unpack_query(out, squad),
                 Step::ExpandLevel(level, kernels) => self.expand_level(out, squad, level, kernels),
                 Step::CompleteSelectors(kernels) => self.complete_selectors(out, squad, kernels),
+                Step::RowSelect if self.plan.shape.scans() => self.scan_select(out, squad),
                 Step::RowSelect => self.row_select(out, squad),
                 Step::FoldRound(round, kernels) => self.fold_round(out, squad, round, kernels),
                 Step::Finish => self.finish(out, squad),

@@ -44,6 +44,12 @@ pub enum Kernel {
     OpNtt,
     OpMultiply(Tree),
     RowSelect(Tiling),
+    ClearSums,
+    /// For four times this many queries in a workgroup.
+    Scan {
+        vectors: usize,
+    },
+    ScanSelect,
     Finish,
 }
 
@@ -68,6 +74,9 @@ impl Kernel {
             Self::OpNtt => "op_ntt",
             Self::OpMultiply(_) => "op_multiply",
             Self::RowSelect(_) => "row_select",
+            Self::ClearSums => "clear_sums",
+            Self::Scan { .. } => "scan",
+            Self::ScanSelect => "scan_select",
             Self::Finish => "finish",
         }
     }
@@ -86,6 +95,9 @@ impl Kernel {
             // It is the same for every step and preset, so any one's module will do.
             Self::OpNtt => source.tree(Tree::ExpandLevel, Preset::Compact),
             Self::RowSelect(tiling) => source.row_select(tiling),
+            Self::ClearSums => source.scan(1),
+            Self::Scan { vectors } => source.scan(vectors),
+            Self::ScanSelect => files!("scan_select"),
             Self::Finish => {
                 source.pieces("REPLY_A_OFFSET", 1 << (127 - REPLY_A_BITS));
                 source.pieces("REPLY_B_OFFSET", 1 << (127 - REPLY_B_BITS));
@@ -189,6 +201,11 @@ impl Source {
             Tree::FoldRound => files!("fold_round"),
         };
         [files!("crt", "gadget", "stage", "op"), step].concat()
+    }
+
+    fn scan(&mut self, vectors: usize) -> Files {
+        self.numbers(&[("VECTORS", vectors)]);
+        files!("bits", "scan")
     }
 
     fn row_select(&mut self, tiling: Tiling) -> Files {

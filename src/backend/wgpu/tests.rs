@@ -100,6 +100,24 @@ fn every_plan_gives_the_same_replies() {
     every_plan(&with_limits(default_limits()));
 }
 
+fn every_scan(device: &WgpuDevice) {
+    suite::every_scan_matches_the_reference(&|| Box::new(device.clone()), &device.profile(), &[]);
+}
+
+#[test]
+fn every_scan_matches_the_reference() {
+    every_scan(&with_limits(default_limits()));
+}
+
+/// A squad for each query, and two pages of slots, and a page for each piece of the table.
+#[test]
+fn a_scan_can_span_bindings() {
+    let device = with_limits(tiny(5, 7));
+    let mut case = Case::new(Preset::Scan, [6, 1, 1], 2);
+    let plan = case.plan(Some(TreeKernels::Stage), RowSelKernel::PMajor, device.profile());
+    assert_eq!(case.check_batches(Box::new(device), &plan, &[2]).len(), 2);
+}
+
 /// Ten ciphertexts are the least that hold a selector of `paper`.
 #[test]
 fn every_step_matches_the_reference_under_tiny_limits() {
@@ -166,6 +184,10 @@ fn every_shader_is_valid_without_optional_features() {
         Kernel::UnpackQuery,
         Kernel::OpNtt,
         Kernel::Finish,
+        Kernel::ClearSums,
+        Kernel::Scan { vectors: 1 },
+        Kernel::Scan { vectors: 4 },
+        Kernel::ScanSelect,
     ];
     kernels.extend([Tiling::PMajor, Tiling::Transposed].map(Kernel::RowSelect));
     kernels.extend(by_tree.into_iter().flat_map(|kernel| trees.map(kernel)));
@@ -203,8 +225,8 @@ fn plan(shape: Shape, max_batch: usize, rowsel: RowSelKernel) -> Plan {
 fn large_plans_stay_within_the_default_limits() {
     let limits = default_limits();
     let shapes = [
-        Shape { preset: Preset::Compact, rows: 1000, columns: 1100, planes: 1 },
-        Shape { preset: Preset::Paper, rows: 90, columns: 9, planes: 142 },
+        Shape { preset: Preset::Compact, rows: 1000, columns: 1100, planes: 1, width: 1 },
+        Shape { preset: Preset::Paper, rows: 90, columns: 9, planes: 142, width: 1 },
     ];
     for (shape, rowsel) in shapes.into_iter().zip(ROWSELS.into_iter().rev()) {
         let plan = plan(shape, MAX_BATCH, rowsel);
@@ -231,7 +253,7 @@ fn large_plans_stay_within_the_default_limits() {
 
 #[test]
 fn plans_that_cannot_run_are_refused() {
-    let shape = Shape { preset: Preset::Paper, rows: 3, columns: 2, planes: 1 };
+    let shape = Shape { preset: Preset::Paper, rows: 3, columns: 2, planes: 1, width: 1 };
     for (rowsel, limits, cause) in [
         (RowSelKernel::Tensor, default_limits(), "tensor cores"),
         (RowSelKernel::PMajor, tiny(9, 7), "a selector needs a binding of 1310720 bytes"),
@@ -246,7 +268,7 @@ fn a_refused_allocation_names_the_bytes_needed() {
     // The device is open under the default limits, so it refuses this table's one large page.
     let device = with_limits(Limits { binding_bytes: 1 << 30, ..default_limits() });
     let device = WgpuDevice { gpu: Arc::new(fresh().open().unwrap().into()), ..device };
-    let shape = Shape { preset: Preset::Compact, rows: 128, columns: 64, planes: 1 };
+    let shape = Shape { preset: Preset::Compact, rows: 128, columns: 64, planes: 1, width: 1 };
     let plan = plan(shape, 1, RowSelKernel::PMajor);
     let needed = format!("({} bytes)", device.bytes_needed(&plan).unwrap());
     let refusal = Box::new(device).start(&plan, &|_, _| ()).err();

@@ -4,9 +4,10 @@ use crate::{output, sharding};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use gpir::{
-    BackendKind, Database, Expansion, Format, Options, PlanReport, Preset, Profile, RowSelKernel,
-    Server, TreeKernels,
+    BackendKind, Database, Expansion, Format, Options, PlanReport, Preset, Profile, Progress,
+    RowSelKernel, Server, TreeKernels,
 };
+use indicatif::{ProgressBar, ProgressStyle};
 use std::path::{Path, PathBuf};
 
 // No field is flattened: clap would then never see an `Option<Engine>` as given.
@@ -16,13 +17,13 @@ pub struct Engine {
     /// Where the server runs; auto takes CUDA, then a hardware wgpu adapter, then the CPU
     #[arg(long, default_value = "auto")]
     backend: BackendFlag,
-    /// The parameters; auto takes the fastest for the database
+    /// The parameters; auto takes the fastest for the database, within 256 KB a lookup where it can
     #[arg(long, default_value = "auto")]
     preset: PresetFlag,
     /// The kernels of ExpandQuery and ColTor; hybrid chooses for each level
     #[arg(long, default_value = "hybrid")]
     kernels: KernelsFlag,
-    /// RowSel's kernel; auto chooses by batch size
+    /// RowSel's kernel; auto chooses by batch size, and preset scan has its own
     #[arg(long, default_value = "auto")]
     rowsel: RowSelFlag,
     /// The tuning: a100, h100, rtx5090 or a file [default: the device's own]
@@ -62,6 +63,7 @@ enum PresetFlag {
     Auto,
     Paper,
     Compact,
+    Scan,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -100,6 +102,7 @@ impl Engine {
             PresetFlag::Auto => None,
             PresetFlag::Paper => Some(Preset::Paper),
             PresetFlag::Compact => Some(Preset::Compact),
+            PresetFlag::Scan => Some(Preset::Scan),
         };
         options.kernels = match self.kernels {
             KernelsFlag::Hybrid => None,
@@ -120,8 +123,25 @@ impl Engine {
             ExpansionFlag::Split => Some(Expansion::Split),
             ExpansionFlag::Repeated => Some(Expansion::Repeated),
         };
+        options.progress = Some(preprocessing_bar()?);
         Ok(options)
     }
+}
+
+/// Drawn only on a terminal.
+fn preprocessing_bar() -> Result<Progress> {
+    let style = ProgressStyle::with_template("preprocessing {wide_bar} {percent}%, {eta} left")?;
+    let bar = ProgressBar::no_length().with_style(style);
+    Ok(Progress::new(move |done, total| {
+        if done == 0 {
+            bar.reset();
+        }
+        bar.set_length(total);
+        bar.set_position(done);
+        if done == total {
+            bar.finish_and_clear();
+        }
+    }))
 }
 
 fn profile(name: &Path) -> Result<Profile> {

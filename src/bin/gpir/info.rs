@@ -21,7 +21,7 @@ pub struct Args {
     /// Add the device, the kernels and the memory that a server would use, loading nothing
     #[arg(long)]
     plan: bool,
-    /// The batch size to plan for, from 1 to 128 [default: the profile's]
+    /// The batch size to plan for, from 1 to 256 [default: the profile's]
     #[arg(long, value_name = "B", requires = "plan", value_parser = parse::batch())]
     batch: Option<usize>,
     #[command(flatten)]

@@ -39,11 +39,14 @@ pub fn bytes(count: u64) -> String {
 }
 
 /// A matrix of plaintexts.
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 struct Shape {
     rows: usize,
     columns: usize,
     planes: usize,
+    /// Of a scan's slabs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    width: Option<usize>,
 }
 
 /// A layout's tables.
@@ -56,16 +59,22 @@ pub struct Tables {
 
 impl From<&gpir::Layout> for Tables {
     fn from(layout: &gpir::Layout) -> Self {
-        let shape = |[rows, columns, planes]: [usize; 3]| Shape { rows, columns, planes };
-        let tables = layout.tables().into_iter().map(shape).collect();
-        Self { shape: shape(layout.dimensions()), tables }
+        let shape = |([rows, columns, planes], width): ([usize; 3], usize)| Shape {
+            rows,
+            columns,
+            planes,
+            width: (width > 1).then_some(width),
+        };
+        let tables: Vec<_> = layout.tables().into_iter().zip(layout.widths()).map(shape).collect();
+        Self { shape: tables[0], tables }
     }
 }
 
 impl Display for Tables {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let shape = |Shape { rows, columns, planes }: &Shape| {
-            format!("{rows} row(s) x {columns} column(s) x {planes} plane(s)")
+        let shape = |Shape { rows, columns, planes, width }: &Shape| {
+            let slabs = width.map(|width| format!(" of slabs {width} wide")).unwrap_or_default();
+            format!("{rows} row(s) x {columns} column(s) x {planes} plane(s){slabs}")
         };
         f.write_str(&self.tables.iter().map(shape).collect::<Vec<_>>().join(", then "))
     }

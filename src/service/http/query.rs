@@ -26,7 +26,7 @@ pub async fn answer(
     let (layout, key_id) = (&version.layout, check(&body, &version)?);
     call.key_id.get_or_init(|| key_id);
     let keys = app.keys.clone().get(key_id).await?;
-    if keys.preset != layout.preset() {
+    if keys.preset != layout.preset().keys() {
         let (found, used) = (keys.preset, layout.preset());
         let cause = format!("the keys are for preset {found}, but the database uses {used}");
         return Err(Refusal::Malformed(cause));

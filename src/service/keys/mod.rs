@@ -36,7 +36,7 @@ pub struct Keys {
 impl Keys {
     pub fn check(message: Vec<u8>, preset: Preset, room: Room) -> Result<Self> {
         let seed = wire::Keys::read(&message, preset)?.seed;
-        Ok(Self { id: wire::id(&message), preset, seed, message, _room: room })
+        Ok(Self { id: wire::id(&message), preset: preset.keys(), seed, message, _room: room })
     }
 
     pub fn wire(&self) -> wire::Keys<'_> {

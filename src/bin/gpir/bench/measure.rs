@@ -60,6 +60,7 @@ impl Run {
         let verified = outcomes.iter().flatten().filter(|outcome| outcome.right).count();
         let phase = |time: fn(&Phases) -> Duration| median_ms(timings.phases.iter().map(time));
         let phase_ms = PhaseMs {
+            scan: phase(|phases| phases.scan),
             expand: phase(|phases| phases.expand),
             row_select: phase(|phases| phases.row_select),
             fold: phase(|phases| phases.fold),

@@ -31,7 +31,7 @@ pub struct Args {
     /// Measure on this database file
     #[arg(long, group = "source")]
     db: Option<PathBuf>,
-    /// Queries in a batch, each from its own client, from 1 to 128 [default: the profile's]
+    /// Queries in a batch, each from its own client, from 1 to 256 [default: the profile's]
     #[arg(long, value_name = "B", value_parser = parse::batch())]
     batch: Option<usize>,
     /// Batches in each timed pass, from 1 to 1000 [default: 20 on a GPU, otherwise 2]

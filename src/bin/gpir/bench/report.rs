@@ -49,6 +49,7 @@ pub struct Report {
 
 #[derive(Clone, Copy, Serialize)]
 pub struct PhaseMs {
+    pub scan: f64,
     pub expand: f64,
     pub row_select: f64,
     pub fold: f64,
@@ -78,9 +79,12 @@ impl From<Ceilings> for Rates {
 /// The time that a phase would take at its ceiling, over the time that it took.
 #[derive(Serialize)]
 pub struct Shares {
+    scan_memory: f64,
+    scan_multiply: f64,
     expand: f64,
     row_select_memory: f64,
     row_select_multiply: f64,
+    row_select_ntt: f64,
     fold: f64,
 }
 
@@ -97,9 +101,12 @@ impl Shares {
         };
         let row_select = |work, rate| share(work, rate, phases.row_select);
         Self {
+            scan_memory: share(plan.scan_bytes, rates.memory_bytes_per_s, phases.scan),
+            scan_multiply: share(plan.scan_products, rates.byte_multiply_adds_per_s, phases.scan),
             expand: share(plan.expand_ntts, rates.ntts_per_s, phases.expand),
             row_select_memory: row_select(plan.row_select_bytes, rates.memory_bytes_per_s),
             row_select_multiply: row_select(plan.row_select_products, products),
+            row_select_ntt: row_select(plan.row_select_ntts, rates.ntts_per_s),
             fold: share(plan.fold_ntts, rates.ntts_per_s, phases.fold),
         }
     }
@@ -112,9 +119,23 @@ impl Report {
             self.share_of_ceiling.as_ref().map(text).unwrap_or_default()
         };
         let ms = |time: f64| format!("{time:.3} ms");
+        let scan = (self.phase_ms.scan > 0.0).then(|| {
+            let memory = share(|shares| shares.scan_memory, "memory");
+            (
+                "  scan",
+                ms(self.phase_ms.scan)
+                    + &memory
+                    + &share(|shares| shares.scan_multiply, "multiply"),
+            )
+        });
         let row_select = ms(self.phase_ms.row_select)
-            + &share(|shares| shares.row_select_memory, "memory")
-            + &share(|shares| shares.row_select_multiply, "multiply");
+            + &match scan {
+                Some(_) => share(|shares| shares.row_select_ntt, "NTT"),
+                None => {
+                    share(|shares| shares.row_select_memory, "memory")
+                        + &share(|shares| shares.row_select_multiply, "multiply")
+                }
+            };
         let Self { preset, kernels, rowsel, client_query_ms, client_decode_ms, .. } = self;
         let fields = [
             ("device", format!("{} on {}", self.backend, self.device)),
@@ -127,6 +148,8 @@ impl Report {
             ("batch", format!("{}, from {} client(s)", self.batch, self.distinct_keys)),
             ("throughput", format!("{:.1} queries/s", self.qps)),
             ("latency", format!("{} a batch, the median of {}", ms(self.batch_ms), self.batches)),
+        ];
+        let rest = [
             ("  expand", ms(self.phase_ms.expand) + &share(|shares| shares.expand, "NTT")),
             ("  row select", row_select),
             ("  fold", ms(self.phase_ms.fold) + &share(|shares| shares.fold, "NTT")),
@@ -140,7 +163,8 @@ impl Report {
         let ceilings = self.ceilings.as_ref().map(|rates| ("ceilings", rates.text()));
         let misses = self.misses.map(|misses| ("absent keys", misses.to_string()));
         let grid = self.grid.as_ref().map(|grid| sharding::text(grid, &self.shard_ms));
-        output::fields(fields.into_iter().chain(misses).chain(ceilings)) + &grid.unwrap_or_default()
+        output::fields(fields.into_iter().chain(scan).chain(rest).chain(misses).chain(ceilings))
+            + &grid.unwrap_or_default()
     }
 }
 
@@ -166,7 +190,9 @@ mod tests {
         let mut plan = crate::engine::probe(&crate::engine::cpu()).unwrap();
         (plan.expand_ntts, plan.fold_ntts) = (50, 0);
         (plan.row_select_bytes, plan.row_select_products) = (500, 3000);
-        let phases = PhaseMs { expand: 1000.0, row_select: 2000.0, fold: 0.0, finish: 0.0 };
+        (plan.scan_bytes, plan.scan_products, plan.row_select_ntts) = (1000, 240_000, 150);
+        let phases =
+            PhaseMs { scan: 4000.0, expand: 1000.0, row_select: 2000.0, fold: 0.0, finish: 0.0 };
         let rates = Rates {
             ntts_per_s: 100.0,
             memory_bytes_per_s: 1000.0,
@@ -178,6 +204,7 @@ mod tests {
             plan.rowsel = rowsel;
             let expected = json!({
                 "expand": 0.5, "row_select_memory": 0.25, "row_select_multiply": multiply, "fold": 0.0,
+                "scan_memory": 0.25, "scan_multiply": 0.5, "row_select_ntt": 0.75,
             });
             assert_eq!(json!(Shares::new(&plan, &phases, &rates)), expected);
         }

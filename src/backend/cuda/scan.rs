@@ -1,0 +1,59 @@
+//! The scan's launches. They have a stream of their own, outside the graphs, so that one batch's
+//! GEMM can run beside the trees of the batch before it.
+
+use super::kernels::LIMB_BYTES;
+use super::launch::{Args, Launcher, SCAN_STREAM};
+use crate::Result;
+use crate::math::LIMBS;
+use crate::protocol::backend::input;
+use crate::protocol::plan::CIPHERTEXT_BYTES;
+use crate::scan::tiles::{self, A_BYTES, CHUNK, TILE_ROWS};
+use crate::scan::{SLAB_ROWS, depth};
+
+/// Queries whose byte planes lie together, as in `cuda/scan.cuh`.
+pub const GROUP_QUERIES: usize = 64;
+/// The stages of `scan_tensor`.
+pub const TENSOR_BYTES: usize = 4 * 4 * CHUNK * (TILE_ROWS + 3 * GROUP_QUERIES / 2);
+/// The stages of `scan_hopper`, and their barriers.
+const HOPPER_BYTES: usize = 4 * 8 * CHUNK * (TILE_ROWS + 3 * GROUP_QUERIES) + 256;
+
+impl Launcher {
+    pub fn load_slab(&self, slab: usize, bytes: &[u8]) -> Result<()> {
+        let (matrix, a) = bytes.split_at(tiles::matrix_bytes(self.plan.shape.width));
+        self.upload(self.memory.at.table + (slab * matrix.len()) as u64, matrix)?;
+        self.upload(self.memory.at.scan_a + (slab * A_BYTES) as u64, a)
+    }
+
+    pub fn scan(&self, batch: usize, turn: usize) -> Result<()> {
+        let (shape, at, profile) = (&self.plan.shape, &self.memory.at, &self.plan.profile);
+        let (chunks, groups) = (depth(shape.width) / CHUNK, batch.div_ceil(GROUP_QUERIES));
+        let args = Args {
+            pointers: [at.scan_vectors, at.input[turn] + 4 * input::scan(shape) as u64],
+            numbers: [input::stride(shape), shape.width, chunks, batch],
+        };
+        let grid = [chunks / 32, groups * GROUP_QUERIES / 8, 1];
+        self.launch(SCAN_STREAM, "scan_vectors", grid, 0, args)?;
+
+        let rows = self.plan.table().plaintexts() * SLAB_ROWS;
+        let args = Args {
+            pointers: [at.table, at.scan_vectors, at.scan_b[turn]],
+            numbers: [chunks, rows, batch],
+        };
+        let hopper = self.kernels.hopper && profile.warpgroups;
+        let (name, across, shared_bytes) = match hopper && profile.shared_bytes >= HOPPER_BYTES {
+            true => ("scan_hopper", groups, HOPPER_BYTES),
+            false => ("scan_tensor", batch.div_ceil(GROUP_QUERIES / 2), TENSOR_BYTES),
+        };
+        self.launch(SCAN_STREAM, name, [across * rows / TILE_ROWS, 1, 1], shared_bytes, args)
+    }
+
+    pub fn scan_select(&self, batch: usize, turn: usize) -> Result<()> {
+        let (block, at) = (self.plan.block(), &self.memory.at);
+        let slots = at.slots + block.rows.start as u64 * CIPHERTEXT_BYTES;
+        let args = Args {
+            pointers: [at.lanes, slots, at.scan_a, at.scan_b[turn], at.tables],
+            numbers: [self.plan.shape.slots(), block.table.rows],
+        };
+        self.launch(0, "scan_select", [block.table.lanes(), LIMBS, batch], LIMB_BYTES, args)
+    }
+}

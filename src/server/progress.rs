@@ -1,0 +1,37 @@
+//! Telling a caller how far a load has come.
+
+use crate::protocol::plan::Plan;
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// A function that follows a load.
+#[derive(Clone)]
+pub struct Progress(Arc<dyn Fn(u64, u64) + Send + Sync>);
+
+impl Progress {
+    /// `report` gets the work done and its total, in rising order from none to all of it. A load
+    /// that needs no preprocessing does not call it.
+    pub fn new(report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(report))
+    }
+
+    /// Reports the start, and gives a function that counts prepared slabs.
+    pub(super) fn counter(progress: &Option<Self>, plans: &[Plan]) -> impl Fn(usize) + use<> {
+        let progress = progress.clone().filter(|_| plans[0].shape.scans());
+        let slabs = |plan: &Plan| (plan.shape.plaintexts() * plan.grid.copies) as u64;
+        let (done, total) = (Mutex::new(0), plans.iter().map(slabs).sum());
+        let count = move |slabs: usize| {
+            let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);
+            *done += slabs as u64;
+            progress.iter().for_each(|Self(report)| report(*done, total));
+        };
+        count(0);
+        count
+    }
+}
+
+impl fmt::Debug for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Progress")
+    }
+}
