@@ -3,6 +3,7 @@
 use super::keyed::entries::Walk;
 use super::{Database, Format, buckets};
 use crate::protocol::bucket::entry_bytes;
+use crate::protocol::choice;
 use crate::protocol::layout::{Layout, Packing, per_cell};
 use crate::protocol::seal::Seal;
 use crate::protocol::shape::Shape;
@@ -12,9 +13,6 @@ use rayon::prelude::*;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
-
-/// Unless it is named, `scan` gives way to a leaner preset where a lookup would take more bytes.
-const MOST_SCAN_TRAFFIC: usize = 256_000;
 
 /// A layout, and what else it takes to write its cells.
 #[derive(Clone)]
@@ -68,15 +66,15 @@ impl Database {
                 .or_insert_with(|| self.pack(payload, max_planes));
             self.arrange(preset, packed.as_ref()?)
         });
-        let mut arrangements: Vec<_> = arrangements.collect();
-        let traffic = |it: &Arrangement| it.layout.query_bytes() + it.layout.reply_bytes();
-        let allowed = arrangements.iter().map(traffic).min().unwrap_or(0).max(MOST_SCAN_TRAFFIC);
-        arrangements.retain(|it| it.layout.preset() != Preset::Scan || traffic(it) <= allowed);
-        let best = arrangements.into_iter().min_by_key(|it| it.layout.cost()).ok_or_else(|| {
-            let size = bytesize::ByteSize(self.bytes());
-            Error::Usage(format!("{size} lays out to more than a server holds; split it"))
-        })?;
-        Ok(known().entry(named).or_insert(best.into()).clone())
+        let arrangements: Vec<_> = arrangements.map(Arc::new).collect();
+        known().extend(arrangements.iter().map(|it| (Some(it.layout.preset()), it.clone())));
+        let layouts: Vec<_> = arrangements.iter().map(|it| &it.layout).collect();
+        let best =
+            choice::fastest(&layouts).map(|at| arrangements[at].clone()).ok_or_else(|| {
+                let size = bytesize::ByteSize(self.bytes());
+                Error::Usage(format!("{size} lays out to more than a server holds; split it"))
+            })?;
+        Ok(known().entry(named).or_insert(best).clone())
     }
 
     /// `None` if the preset's limits leave no room for the database.

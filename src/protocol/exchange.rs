@@ -11,11 +11,13 @@ const SMALL_BODY_BYTES: usize = 16 << 10;
 /// The characters of a server's text that an error repeats.
 const QUOTED_CHARS: usize = 200;
 const MAX_QUERIES: usize = 64;
+const MAX_REQUEST_BYTES: usize = 4 << 20;
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 
 /// The most queries in one request: what a client sends, and what every server accepts.
 pub fn max_queries(layout: &Layout) -> usize {
-    (MAX_RESPONSE_BYTES / layout.reply_bytes()).clamp(1, MAX_QUERIES)
+    let asked = MAX_REQUEST_BYTES / layout.query_bytes();
+    (MAX_RESPONSE_BYTES / layout.reply_bytes()).min(asked).clamp(1, MAX_QUERIES)
 }
 
 /// An HTTP request for a database's server.

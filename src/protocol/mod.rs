@@ -3,6 +3,8 @@
 #[cfg(feature = "server")]
 pub mod backend;
 pub mod bucket;
+#[cfg(feature = "server")]
+pub mod choice;
 pub mod client;
 #[cfg(feature = "server")]
 pub mod copy;

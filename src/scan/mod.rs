@@ -12,7 +12,7 @@ pub mod product;
 mod ring;
 pub mod secret;
 #[cfg(all(test, feature = "server"))]
-pub mod tests;
+mod tests;
 #[cfg(feature = "server")]
 pub mod tiles;
 

@@ -3,8 +3,13 @@
 use super::secret::ScanSecret;
 use super::{A_BITS, DEGREE, MAX_WIDTH, SLAB_ROWS, noise, prepare, product, query_bytes, tiles};
 use crate::math::bits;
+use crate::protocol::keypair::KeyPair;
+use crate::protocol::layout::Packing;
+use crate::protocol::shape::Shape;
+use crate::protocol::wire;
 use crate::rlwe::PLAIN_BITS;
 use crate::rlwe::sample::Sampler;
+use crate::{Client, Database, Format, Keying, Preset};
 
 fn cell(column: usize, out: &mut [u8]) {
     blake3::Hasher::new().update(&column.to_le_bytes()).finalize_xof().fill(out);
@@ -12,7 +17,7 @@ fn cell(column: usize, out: &mut [u8]) {
 
 /// Whether two queries' keys are as close as two encryptions under one secret are. Under different
 /// secrets, their difference is uniform.
-pub fn share_a_secret(first: &[u8], second: &[u8]) -> bool {
+fn share_a_secret(first: &[u8], second: &[u8]) -> bool {
     let key =
         |query: &[u8]| bits::unpack(&query[query.len() - 6 * DEGREE..], 48).collect::<Vec<_>>();
     let near = |(x, y): (u64, u64)| ((x.wrapping_sub(y) << 16) as i64 >> 16).abs() < 1 << 30;
@@ -55,11 +60,29 @@ fn columns_come_back_with_the_noise_of_the_model() {
 }
 
 #[test]
-fn a_repeated_secret_shows_and_fresh_ones_differ() {
-    let sampler = &mut Sampler::seeded(1);
-    let [first, second] = [0, 0].map(|column| ScanSecret::ask(DEGREE, column, sampler).1);
-    assert!(!share_a_secret(&first, &second));
-    assert!(share_a_secret(&first, &ScanSecret::ask(DEGREE, 5, &mut Sampler::seeded(1)).1));
+fn no_two_queries_share_a_secret() {
+    let repeated = [0, 5].map(|column| ScanSecret::ask(DEGREE, column, &mut Sampler::seeded(1)).1);
+    assert!(share_a_secret(&repeated[0], &repeated[1]), "the check must see a repeated secret");
+
+    // Two tables of several planes, each asked twice for one key by a client and by its twin.
+    let shape = Shape { preset: Preset::Scan, rows: 1, columns: 1, planes: 3, width: DEGREE };
+    let database = Database::from_reader(&b"ash\n"[..], Format::Keyed(Keying::set())).unwrap();
+    let mut layout = database.layout(Some(Preset::Scan)).unwrap();
+    let Packing::Keyed { spreads, .. } = &mut layout.packing else { panic!("it has keys") };
+    spreads.push(spreads[0]);
+    layout.tables = vec![shape; 2];
+    let client = Client::new(&layout).unwrap();
+    let twin =
+        Client::with_keys(&layout, KeyPair::restore(&client.pair.save("").unwrap(), "").unwrap());
+    let lookups = [&client, &client, &twin, &twin].map(|client| client.lookup_key("ash").unwrap());
+    let queries =
+        lookups.iter().map(|it| wire::Query::read(it.query(), &layout.tables, &layout.id()));
+    let scans: Vec<_> =
+        queries.flat_map(|query| query.unwrap().parts).map(|part| part.scan).collect();
+    assert_eq!(scans.len(), 8, "all planes of a table share its one query");
+    for (at, scan) in scans.iter().enumerate() {
+        assert!(!scans[..at].iter().any(|other| share_a_secret(scan, other)));
+    }
 }
 
 #[test]

@@ -10,5 +10,6 @@ mod mutations;
 mod planner;
 mod privacy;
 mod records;
+mod scan;
 mod server;
 mod support;

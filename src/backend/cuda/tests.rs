@@ -6,7 +6,9 @@ use super::launch::Launcher;
 use super::nvrtc::Nvrtc;
 use super::row_select::Tiling;
 use crate::Preset;
-use crate::backend::grid::tests::{GRIDS, grids_give_the_unsharded_bytes};
+use crate::backend::grid::tests::{
+    GRIDS, grids_give_the_unsharded_bytes, scans_give_the_unsharded_bytes,
+};
 use crate::backend::suite::{self, Case};
 use crate::math::{LIMBS, N, PRIMES, Poly};
 use crate::protocol::backend::{Array, Device};
@@ -232,6 +234,13 @@ fn check_grids(mut case: Case, rowsel: RowSelKernel, stores: bool, graphs: bool,
     let card = super::CudaDevice { stores, ..super::cards().unwrap().swap_remove(0) };
     let plan = case.plan(None, rowsel, Profile { graphs, ..card.profile() });
     grids_give_the_unsharded_bytes(&card, &mut case, &plan, &GRIDS, sizes);
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn scans_on_grids_agree() {
+    let _turn = take_turn();
+    scans_give_the_unsharded_bytes(&super::cards().unwrap()[0], &GRIDS[..4]);
 }
 
 #[test]

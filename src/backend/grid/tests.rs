@@ -42,6 +42,18 @@ fn every_grid_on_the_cpu_gives_the_unsharded_bytes() {
     grids_give_the_unsharded_bytes(&CpuDevice, &mut case, &plan, &GRIDS, &[3, 1]);
 }
 
+/// The columns of shards get uneven numbers of slabs.
+pub fn scans_give_the_unsharded_bytes<M: Member>(member: &M, grids: &[(usize, usize)]) {
+    let mut case = Case::new(Preset::Scan, [2, 3, 1], 3);
+    let plan = case.plan(None, RowSelKernel::PMajor, member.profile());
+    grids_give_the_unsharded_bytes(member, &mut case, &plan, grids, &[3]);
+}
+
+#[test]
+fn a_scan_on_a_grid_gives_the_unsharded_bytes() {
+    scans_give_the_unsharded_bytes(&CpuDevice, &[(2, 2)]);
+}
+
 fn plan(shape: Shape, grid: Grid, max_batch: usize) -> Plan {
     let (profile, rowsel) = (Profile::built_in("h100").unwrap(), RowSelKernel::Tensor);
     Plan { shape, max_batch, key_slots: max_batch, kernels: None, rowsel, profile, grid, shard: 0 }

@@ -3,7 +3,7 @@
 use crate::engine::Engine;
 use crate::network::{self, Network};
 use crate::output::{self, Tables, bytes};
-use crate::{parse, sharding};
+use crate::{parse, presets, sharding};
 use anyhow::Result;
 use bytesize::ByteSize;
 use gpir::{Database, Layout, PlanReport, Remote, Server, TreeLevel};
@@ -52,15 +52,17 @@ fn of_file(args: &Args) -> Result<()> {
     let database = Database::open(&args.db)?;
     let layout = database.layout(options.preset)?;
     let plan = args.plan.then(|| Server::plan(&database, &options)).transpose()?;
+    let presets = presets::compare(&database)?;
     if args.json {
         let mut info = database_json(Some(&database), &layout);
+        info["presets"] = json!(presets);
         if let Some(plan) = &plan {
             info["plan"] = plan_json(plan);
         }
         return output::print_json(&info);
     }
     let plan = plan.as_ref().map(plan_text).unwrap_or_default();
-    output::print(database_text(Some(&database), &layout) + &plan)
+    output::print(database_text(Some(&database), &layout) + &presets::text(&presets) + &plan)
 }
 
 /// Its name in JSON, and what its records are called.

@@ -11,6 +11,7 @@ mod input;
 mod network;
 mod output;
 mod parse;
+mod presets;
 mod serve;
 mod sharding;
 mod tune;

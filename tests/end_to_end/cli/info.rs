@@ -25,7 +25,14 @@ fn json_describes_the_database() {
     let mut number = |name: &str| info[name].take().as_f64().unwrap();
     assert!((number("fill") - 88_890.0 / (rows * columns * 14_840) as f64).abs() < 1e-9);
     assert!(number("failure_log2") < -40.0);
+    let presets = info["presets"].take();
+    let names: Vec<_> = presets.as_array().unwrap().iter().map(|it| &it["preset"]).collect();
+    assert_eq!(names, ["paper", "compact", "scan"]);
+    assert_eq!(presets[0]["query_bytes"], layout.query_bytes());
+    assert!(presets[2]["query_bytes"].as_u64() > presets[1]["query_bytes"].as_u64());
+    assert!(presets[2]["batch"] == 256 && presets[2]["device_bytes"].as_u64() > Some(256 << 22));
     let expected = json!({
+        "presets": null,
         "format": "lines",
         "records": 10_000,
         "db_bytes": 88_890,

@@ -21,6 +21,16 @@ fn a_grid_fetches_the_right_lines() {
 }
 
 #[test]
+fn a_scan_runs_on_a_grid_either_way() {
+    let shell = Shell::with_lines();
+    for grid in ["2x1 --expansion split", "1x2 --expansion repeated"] {
+        let flags = format!("--preset scan --backend wgpu --devices 0,0 --shards {grid}");
+        let output = shell.ok(&format!("get db --index 9999 0 {flags}"));
+        assert_eq!(text(&output.stdout), "line 9999\nline 0\n");
+    }
+}
+
+#[test]
 fn bench_reports_each_shard_and_each_link() {
     let flags = "--backend cpu --devices 0,0 --shards 1x2 --expansion repeated";
     let report =

@@ -2,14 +2,18 @@
 
 use crate::{engine, output};
 use anyhow::{Result, ensure};
-use gpir::{Database, DeviceInfo, Format};
+use gpir::{Database, DeviceInfo, Format, Preset};
 use std::io::Read;
 
-/// A plaintext coefficient carries 29 bits in four 32-bit residues, so no table is smaller.
-const LEAST_EXPANSION: f64 = 128.0 / 29.0;
-
-pub fn random_database(size: u64, record_size: usize, device: &DeviceInfo) -> Result<Database> {
-    let needed = (size as f64 * LEAST_EXPANSION) as u64;
+pub fn random_database(
+    size: u64,
+    record_size: usize,
+    preset: Option<Preset>,
+    device: &DeviceInfo,
+) -> Result<Database> {
+    // A scan adds at least a third in key columns. Otherwise 29 bits take four 32-bit residues.
+    let scans = preset.is_none_or(|preset| preset == Preset::Scan);
+    let needed = (size as f64 * if scans { 4.0 / 3.0 } else { 128.0 / 29.0 }) as u64;
     if let Some(free) = device.free_bytes {
         ensure!(
             needed <= free,

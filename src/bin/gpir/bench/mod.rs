@@ -96,7 +96,8 @@ fn in_process(args: &Args) -> Result<()> {
         (Some(path), _) => (Database::open(path)?, start.elapsed()),
         (None, size) => {
             let size = size.expect("clap requires --size or --db");
-            (data::random_database(size, args.record_size, &probe.device)?, Duration::ZERO)
+            let (record_size, preset) = (args.record_size, run.options.preset);
+            (data::random_database(size, record_size, preset, &probe.device)?, Duration::ZERO)
         }
     };
 

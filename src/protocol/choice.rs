@@ -1,0 +1,59 @@
+//! The choice of a preset, for users who name none.
+
+use super::layout::Layout;
+use crate::Preset;
+
+/// `scan` gives way to a leaner preset where its lookup would take more bytes.
+const MOST_SCAN_TRAFFIC: usize = 256_000;
+/// Below this cost, the host's work on the messages bounds the rate, and the device's does not.
+const HOST_COST: u64 = 16 * 1000;
+
+/// The position of the best of one database's layouts.
+pub fn fastest(layouts: &[&Layout]) -> Option<usize> {
+    let traffic = |at: usize| layouts[at].query_bytes() + layouts[at].reply_bytes();
+    let scans = |at: usize| layouts[at].preset() == Preset::Scan;
+    let allowed = (0..layouts.len()).map(traffic).min()?.max(MOST_SCAN_TRAFFIC);
+    let open = (0..layouts.len()).filter(|&at| !scans(at) || traffic(at) <= allowed);
+    open.min_by_key(|&at| (layouts[at].cost().max(HOST_COST), scans(at), layouts[at].cost()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::layout::{Packing, per_cell};
+    use crate::protocol::shape::Shape;
+
+    fn layout(preset: Preset, bytes: u64, record_bytes: usize) -> Option<Layout> {
+        let (records, planes) =
+            (bytes / record_bytes as u64, record_bytes.div_ceil(preset.payload_bytes()));
+        let cells = records.div_ceil(per_cell(record_bytes, planes * preset.payload_bytes()));
+        let packing = Packing::Fixed { record_bytes, last_bytes: record_bytes };
+        let tables = vec![Shape::choose(preset, cells, planes, 1)?];
+        Some(Layout { version: [0; 32], records, packing, tables })
+    }
+
+    #[test]
+    fn scan_is_taken_where_it_is_fastest_and_lean() {
+        for (bytes, record_bytes, expected) in [
+            (100_000, 2000, Preset::Compact),
+            (16 << 20, 32, Preset::Scan),
+            (2 << 30, 2000, Preset::Scan),
+            (32 << 30, 2000, Preset::Scan),
+            (2 << 30, 8000, Preset::Scan),
+            (2 << 30, 14_000, Preset::Compact),
+            (2 << 30, 1 << 20, Preset::Compact),
+        ] {
+            let layouts = Preset::ALL.map(|preset| layout(preset, bytes, record_bytes).unwrap());
+            let chosen = &layouts[fastest(&layouts.each_ref()).unwrap()];
+            assert_eq!(chosen.preset(), expected, "{bytes} in records of {record_bytes}");
+        }
+    }
+
+    #[test]
+    fn a_scan_for_one_cell_takes_at_most_128_kb() {
+        for gibibytes in [1, 2, 8, 32, 64] {
+            let layout = layout(Preset::Scan, gibibytes << 30, 2000).unwrap();
+            assert!(layout.query_bytes() + layout.reply_bytes() <= 128_000, "{layout:?}");
+        }
+    }
+}
