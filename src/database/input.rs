@@ -26,9 +26,12 @@ pub fn copy(
         Format::Keyed(ref keying) => keyed::copy(input, keying, folder, emit),
     })?;
     if summary.records == 0 {
-        return Err(Error::Input(
-            "the input is empty, and a database needs at least one record".into(),
-        ));
+        let is_table =
+            matches!(format, Format::Keyed(keying) if keying.key.is_some() && keying.header);
+        let or = if is_table { " or has only a header" } else { "" };
+        return Err(Error::Input(format!(
+            "the input is empty{or}, and a database needs at least one record"
+        )));
     }
     Ok((header, summary))
 }

@@ -16,8 +16,13 @@ struct Sample {
     rows: Vec<Record>,
 }
 
-/// Finds the delimiter, and reads `text` up to the table's first row.
-pub fn seek(text: &mut Text, keying: &Keying, notes: &mut Vec<String>) -> Result<Splitter> {
+/// Finds the delimiter, and reads `text` up to the table's first row. It also gives a line that
+/// holds the key's name but was not taken for the header, if no line was.
+pub fn seek(
+    text: &mut Text,
+    keying: &Keying,
+    notes: &mut Vec<String>,
+) -> Result<(Splitter, Option<u64>)> {
     let tab = (keying.syntax == Some(Syntax::Tsv)).then_some(b'\t');
     let declared = declared_delimiter(text)?;
     let delimiters = keying.delimiter.or(declared).or(tab).map_or(b",;\t|".into(), |one| vec![one]);
@@ -26,16 +31,20 @@ pub fn seek(text: &mut Text, keying: &Keying, notes: &mut Vec<String>) -> Result
 
     // A number may well be a field of some row, so only names are searched for.
     let name = keying.key.as_deref().filter(|key| keying.header && number(key).is_none());
-    let (sample, first) = match name.and_then(|name| by_name(&samples, name)) {
-        Some(found) => found,
-        None => by_shape(&samples, keying.header)?,
+    let ((sample, first), passed_over) = match name.and_then(|name| by_name(&samples, name)) {
+        Some(found) => (found, None),
+        None => {
+            let mut rows = samples.iter().flat_map(|sample| &sample.rows);
+            let named = name.and_then(|name| rows.find(|row| holds(row, name)));
+            (by_shape(&samples, keying.header)?, named.map(|row| row.line))
+        }
     };
     if let (Some(top), Some(header)) = (sample.rows[..first].first(), sample.rows.get(first)) {
         let (top, header) = (top.line, header.line);
         notes.push(format!("skipped the title from line {top} to the header on line {header}"));
         while text.lines() + 1 < header && text.next_line()?.is_some() {}
     }
-    Ok(Splitter::new(sample.delimiter, keying.quotes))
+    Ok((Splitter::new(sample.delimiter, keying.quotes), passed_over))
 }
 
 /// Reads a first line such as `sep=;`, with which spreadsheets name their delimiter.
@@ -80,7 +89,7 @@ fn by_name<'a>(samples: &'a [Sample], name: &str) -> Option<(&'a Sample, usize)>
         let is_as_full =
             |above: &&Record| filled(above) >= filled(row) && !above.field(0).starts_with('#');
         let mut as_full = sample.rows[..at].iter().filter(is_as_full);
-        row.fields().any(|field| alike(field, name))
+        holds(row, name)
             && as_full.clone().filter(|above| filled(above) > 1).count() < 2
             && as_full.all(|above| above.line + 1 < row.line)
     };
@@ -108,6 +117,10 @@ fn by_shape(samples: &[Sample], header: bool) -> Result<(&Sample, usize)> {
     };
     let first = sample.rows.iter().position(|row| !header || row.used_width() != 1);
     Ok((sample, first.unwrap_or(0)))
+}
+
+fn holds(row: &Record, name: &str) -> bool {
+    row.fields().any(|field| alike(field, name))
 }
 
 /// Whether two names differ only in case, spaces, hyphens and underscores.

@@ -85,7 +85,9 @@ fn parse(line: u64, json: &str) -> Result<Object<'_>> {
     }
 
     if !json.starts_with('{') {
-        return Err(refusal(line, "it is not a JSON object, and JSON Lines has one on each line"));
+        let advice = if json.starts_with('[') { "; `jq -c '.[]'` converts an array" } else { "" };
+        let cause = "it is not a JSON object, and JSON Lines has one on each line";
+        return Err(refusal(line, format!("{cause}{advice}")));
     }
     let mut parser = serde_json::Deserializer::from_str(json);
     let object = parser.deserialize_map(Fields).and_then(|object| parser.end().map(|()| object));

@@ -4,17 +4,23 @@ use super::header::{self, find, number};
 use super::record::Record;
 use super::text::{Text, refusal};
 use super::{Keying, Rows, listed};
-use crate::Result;
+use crate::{Error, Result};
 
 pub fn read(text: &mut Text, key: &str, keying: &Keying, rows: &mut Rows) -> Result<()> {
-    let mut splitter = header::seek(text, keying, &mut rows.notes)?;
+    let (mut splitter, passed_over) = header::seek(text, keying, &mut rows.notes)?;
     let mut record = Record::default();
     if !splitter.read(text, &mut record)? {
         return Ok(());
     }
     let (top, top_width) = (record.line, record.width());
     let names = names(&record, keying.header);
-    let key_at = find(&names, key, top)?;
+    let key_at = find(&names, key, top).map_err(|error| match passed_over {
+        Some(line) if line > top => Error::Input(format!(
+            "{error}; line {line} has that name, but the lines above it look like rows: if they \
+             are a title, remove them"
+        )),
+        _ => error,
+    })?;
     let values = choose_values(&names, keying, top, rows)?;
     if keying.header && number(key).is_some() {
         let names = listed(&names);

@@ -43,5 +43,5 @@ fn a_bad_line_is_named() {
         let input = format!("{{\"k\":1}}\n\n{line}\n");
         assert_refused(keyed(input, &Keying::by("k")), &format!("line 3: {cause}"));
     }
-    assert_refused(keyed("[\n{\"k\":1}\n]", &Keying::by("k")), "JSON Lines has one on each line");
+    assert_refused(keyed("[\n{\"k\":1}\n]", &Keying::by("k")), "one on each line; `jq -c");
 }

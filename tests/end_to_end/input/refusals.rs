@@ -38,7 +38,8 @@ fn unknown_and_ambiguous_columns_are_explained() {
         ("k,v\na,b\n", Keying::by("0"), r#"there is no column "0""#),
         ("a:1\nb:2\n", headerless("1", &["2"]), "give --delimiter"),
         ("a;1,5\nb;2,5\n", headerless("1", &[]), "line 1: ',' and ';' could both separate"),
-        ("k,v\n", Keying::by("k"), "the input is empty"),
+        ("Parts, 2024\nk,v\na,b\n", Keying::by("k"), "line 2 has that name, but the lines above"),
+        ("k,v\n", Keying::by("k"), "the input is empty or has only a header"),
         ("", Keying::by("k"), "the input is empty"),
         (" \n", Keying::set(), "the input is empty"),
     ];
