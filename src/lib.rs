@@ -51,6 +51,8 @@ mod service;
 #[cfg(any(feature = "server", feature = "http"))]
 mod whole_file;
 
+#[cfg(feature = "cuda")]
+pub use backend::{Cluster, ClusterOptions};
 pub use error::{Error, Result};
 pub use protocol::client::{Client, Lookup};
 pub use protocol::exchange::{Request, Response};

@@ -12,6 +12,9 @@ mod suite;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
+#[cfg(feature = "cuda")]
+pub use cuda::{Cluster, ClusterOptions};
+
 use crate::protocol::backend::Device;
 use crate::{Error, Result};
 use std::fmt;

@@ -70,7 +70,7 @@ impl Service {
         options: &ServiceOptions,
         select: Select,
     ) -> Result<Self> {
-        let (metrics, fault) = (Metrics::new(), Fault::default());
+        let (metrics, fault) = (Metrics::new(), Fault::new(options));
         let databases = host(sources, &metrics)?;
         let app = Arc::new(App::new(databases, options, metrics, fault.clone())?);
         let listener = Listener::bind(app.clone(), options)?;
@@ -179,20 +179,36 @@ fn select(options: &ServiceOptions) -> Select {
 }
 
 /// The first failure that the service cannot recover from.
-#[derive(Clone, Default)]
-struct Fault(Arc<OnceLock<String>>);
+#[derive(Clone)]
+struct Fault {
+    first: Arc<OnceLock<String>>,
+    /// A cluster can lose a rank between batches too.
+    #[cfg(feature = "cuda")]
+    cluster: Option<crate::Cluster>,
+}
 
 impl Fault {
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    fn new(options: &ServiceOptions) -> Self {
+        Self {
+            first: Arc::default(),
+            #[cfg(feature = "cuda")]
+            cluster: options.engine.sharding.cluster.clone(),
+        }
+    }
+
     fn raise(&self, error: Error) {
         error!("unhealthy: {error}");
-        self.0.get_or_init(|| match error {
+        self.first.get_or_init(|| match error {
             Error::Device(cause) => cause,
             other => other.to_string(),
         });
     }
 
     fn check(&self) -> Result<()> {
-        self.0.get().map_or(Ok(()), |cause| Err(Error::Device(cause.clone())))
+        #[cfg(feature = "cuda")]
+        self.cluster.iter().try_for_each(crate::Cluster::health)?;
+        self.first.get().map_or(Ok(()), |cause| Err(Error::Device(cause.clone())))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The CUDA backend. The driver and NVRTC are loaded at run time, so building needs no toolkit.
 
 mod ceilings;
+mod cluster;
 mod constants;
 mod crew;
 mod kernels;
@@ -16,6 +17,8 @@ mod scan;
 mod shard;
 #[cfg(test)]
 mod tests;
+
+pub use cluster::{Cluster, ClusterOptions};
 
 use super::{BackendKind, Found};
 use crate::protocol::backend::{Backend, Device, Plaintexts};

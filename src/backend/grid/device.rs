@@ -15,6 +15,10 @@ use std::collections::BTreeMap;
 
 /// The devices that `sharding` names, on the backend that `backend::select` takes.
 pub fn select(named: Option<BackendKind>, sharding: &Sharding) -> Result<Selection> {
+    #[cfg(feature = "cuda")]
+    if let Some(cluster) = &sharding.cluster {
+        return cluster.select(named, sharding);
+    }
     let numbers = sharding.numbers()?;
     let first = backend::select(named)?;
     if numbers == [0] {

@@ -9,6 +9,8 @@ mod staged;
 pub mod tests;
 
 pub use device::select;
+#[cfg(feature = "cuda")]
+pub use device::{gather, member};
 pub use staged::{Shard, Staged};
 
 use crate::Result;
@@ -38,6 +40,9 @@ pub struct Sharding {
     pub shards: Option<(usize, usize)>,
     /// By default chosen from the measured link.
     pub expansion: Option<Expansion>,
+    /// Puts one shard on each rank, in place of `devices`.
+    #[cfg(feature = "cuda")]
+    pub cluster: Option<crate::Cluster>,
 }
 
 /// A device that can form a grid with others of its backend.

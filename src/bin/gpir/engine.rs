@@ -38,6 +38,14 @@ pub struct Engine {
     /// Whether shards split ExpandQuery or each repeat it; auto measures their link
     #[arg(long, default_value = "auto")]
     expansion: ExpansionFlag,
+    /// Lead this many processes, itself included, which meet at $NCCL_COMM_ID; see `gpir worker`
+    #[cfg(feature = "cuda")]
+    #[arg(long, value_name = "N")]
+    ranks: Option<usize>,
+    /// How long a rank may be silent before it counts as lost [default: 10000]
+    #[cfg(feature = "cuda")]
+    #[arg(long, value_name = "T", requires = "ranks")]
+    rank_timeout_ms: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -95,6 +103,7 @@ impl BackendFlag {
 }
 
 impl Engine {
+    /// With `--ranks`, this waits for the workers.
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
         options.backend = self.backend.kind();
@@ -124,6 +133,10 @@ impl Engine {
             ExpansionFlag::Repeated => Some(Expansion::Repeated),
         };
         options.progress = Some(preprocessing_bar()?);
+        #[cfg(feature = "cuda")]
+        if let Some(ranks) = self.ranks {
+            crate::cluster::lead(ranks, self.rank_timeout_ms, &mut options.sharding)?;
+        }
         Ok(options)
     }
 }

@@ -2,6 +2,8 @@
 
 mod bench;
 mod build;
+#[cfg(feature = "cuda")]
+mod cluster;
 mod demo;
 mod devices;
 mod engine;
@@ -42,6 +44,9 @@ enum Command {
     Get(get::Args),
     /// Answer queries over HTTP, in batches that all clients share
     Serve(Box<serve::Args>),
+    /// Hold a shard for a server on another machine, over NCCL
+    #[cfg(feature = "cuda")]
+    Worker(cluster::Worker),
     /// Measure the server, and check every reply
     Bench(bench::Args),
     /// Measure the best settings for this GPU, and save them for later runs
@@ -69,6 +74,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Info(args) => info::run(&args),
         Command::Get(args) => return get::run(&args),
         Command::Serve(args) => serve::run(&args),
+        #[cfg(feature = "cuda")]
+        Command::Worker(args) => cluster::work(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Tune(args) => tune::run(&args),
     };

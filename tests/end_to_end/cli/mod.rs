@@ -3,6 +3,8 @@
 mod backends;
 mod bench;
 mod build;
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+mod cluster;
 mod get;
 mod info;
 mod keys;

@@ -1,0 +1,66 @@
+//! NCCL's entry points. cudarc looks for the library only under its development name, which a
+//! machine with run-time packages alone lacks, so its own wrappers cannot be used.
+
+use crate::Result;
+use crate::backend::BackendKind;
+use cudarc::nccl::sys::{self, cudaStream_t, ncclComm_t, ncclDataType_t, ncclUniqueId};
+use libloading::Library;
+use std::ffi::{CStr, c_char, c_int};
+
+/// Not cudarc's enum, since a newer library may return a value that it lacks.
+pub type Status = c_int;
+pub type Transfer =
+    unsafe extern "C" fn(u64, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> Status;
+
+/// The signatures are those of nccl.h.
+#[derive(Clone, Copy)]
+pub struct Api {
+    pub unique_id: unsafe extern "C" fn(&mut ncclUniqueId) -> Status,
+    pub join: unsafe extern "C" fn(&mut ncclComm_t, c_int, ncclUniqueId, c_int) -> Status,
+    pub abort: unsafe extern "C" fn(ncclComm_t) -> Status,
+    pub async_error: unsafe extern "C" fn(ncclComm_t, &mut Status) -> Status,
+    pub start_group: unsafe extern "C" fn() -> Status,
+    pub end_group: unsafe extern "C" fn() -> Status,
+    pub send: Transfer,
+    pub receive: Transfer,
+    describe: unsafe extern "C" fn(Status) -> *const c_char,
+}
+
+impl Api {
+    /// The library stays loaded for good.
+    pub fn load() -> Result<Self> {
+        // SAFETY: NCCL's initialisers have no preconditions, and each field has its function's type.
+        let load = || unsafe {
+            let library = match sys::is_culib_present() {
+                true => sys::culib(),
+                false => Box::leak(Box::new(Library::new("libnccl.so.2")?)),
+            };
+            Ok(Self {
+                unique_id: *library.get("ncclGetUniqueId")?,
+                join: *library.get("ncclCommInitRank")?,
+                abort: *library.get("ncclCommAbort")?,
+                async_error: *library.get("ncclCommGetAsyncError")?,
+                start_group: *library.get("ncclGroupStart")?,
+                end_group: *library.get("ncclGroupEnd")?,
+                send: *library.get("ncclSend")?,
+                receive: *library.get("ncclRecv")?,
+                describe: *library.get("ncclGetErrorString")?,
+            })
+        };
+        load().map_err(|_: libloading::Error| {
+            BackendKind::Cuda.unavailable(
+                "a cluster needs NCCL (libnccl.so.2); install libnccl2, or install the \
+                 nvidia-nccl wheel and put its lib folder on LD_LIBRARY_PATH",
+            )
+        })
+    }
+
+    pub fn check(&self, status: Status) -> Result<(), String> {
+        if status == sys::ncclResult_t::ncclSuccess as Status {
+            return Ok(());
+        }
+        // SAFETY: NCCL returns a static string for any status.
+        let text = unsafe { CStr::from_ptr((self.describe)(status)) };
+        Err(format!("NCCL reports: {}", text.to_string_lossy()))
+    }
+}
