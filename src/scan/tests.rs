@@ -27,19 +27,13 @@ fn share_a_secret(first: &[u8], second: &[u8]) -> bool {
 #[test]
 fn columns_come_back_with_the_noise_of_the_model() {
     for width in [DEGREE, MAX_WIDTH] {
-        let start = std::time::Instant::now();
         let mut slab = vec![0; tiles::slab_bytes(width)];
         prepare::slab(width, cell, &mut slab);
-        eprintln!("TIME prepare {:?}", start.elapsed());
         let (columns, sampler) =
             ([0, 1, DEGREE - 1, width / 2, 777, width - 1], &mut Sampler::seeded(1));
-        let start = std::time::Instant::now();
         let asked = columns.map(|column| ScanSecret::ask(width, column as u64, sampler));
-        eprintln!("TIME ask6 {:?}", start.elapsed());
         let vectors = asked.each_ref().map(|(_, query)| product::vector(width, query));
-        let start = std::time::Instant::now();
         let answers = product::scan(&slab, width, &vectors);
-        eprintln!("TIME scan6 {:?}", start.elapsed());
 
         let mut energy = 0.0;
         for ((column, (secret, query)), b) in columns.into_iter().zip(&asked).zip(answers) {

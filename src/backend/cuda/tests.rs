@@ -144,7 +144,7 @@ macro_rules! on_the_card {
         #[test]
         #[ignore = "needs a CUDA device"]
         fn $name() {
-let _turn = take_turn();
+            let _turn = take_turn();
             suite::$check(&open, &$profile, $rowsels);
         }
     )*};

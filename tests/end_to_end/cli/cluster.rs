@@ -99,9 +99,10 @@ fn a_cluster_that_cannot_be_is_refused() {
 fn ranks_give_the_right_replies_on_each_grid() {
     let shell = Shell::new();
     for (count, flags) in [
-        (2, "--shards 1x2 --expansion split"),
-        (2, "--shards 2x1 --expansion repeated"),
-        (4, "--shards 2x2 --expansion split"),
+        (2, "--preset compact --shards 1x2 --expansion split"),
+        (2, "--preset compact --shards 2x1 --expansion repeated"),
+        (4, "--preset compact --shards 2x2 --expansion split"),
+        (2, "--preset scan --shards 2x1 --expansion split"),
     ] {
         let ranks = Ranks::new(&shell, count);
         let workers: Vec<_> = (1..count).map(|rank| ranks.worker(rank)).collect();
