@@ -94,19 +94,16 @@ DEVICE void transpose_queries(const SpreadArgs& args) {
         UNROLL (piece, 4) ((u32*)to)[(2 * piece + v) * 32 + at.thread] = x[p][v][piece];
     }
   __syncthreads();
-  UNROLL (i, 8) {
-    const int point = 4 * i + threadIdx.x / QUERY_STEP, vector = threadIdx.x % QUERY_STEP;
-    const u64 tile = (u64)(blockIdx.z * gridDim.x + blockIdx.x) * 32 + point;
-    const uint4 moved = tile_row<QUERY_STEP>(point)[vector];
-    UNROLL (t, TARGETS) {
-      if (args.targets[t])
-        args.targets[t][(tile * gridDim.y + blockIdx.y) * QUERY_STEP + vector] = moved;
-    }
+  const int point = threadIdx.x / QUERY_STEP, vector = threadIdx.x % QUERY_STEP;
+  const u64 tile = (u64)(blockIdx.z * gridDim.x + blockIdx.x) * 32 + point;
+  uint4 moved[8];
+  UNROLL (i, 8) moved[i] = tile_row<QUERY_STEP>(4 * i + point)[vector];
+  UNROLL (t, TARGETS) {
+    if (!args.targets[t]) break;
+    uint4* to = args.targets[t] + (tile * gridDim.y + blockIdx.y) * QUERY_STEP + vector;
+    UNROLL (i, 8) to[4 * i * gridDim.y * QUERY_STEP] = moved[i];
   }
 }
-
-// Four blocks leave a thread 64 registers, which is too few on Blackwell.
-#define QUERY_BLOCKS (__CUDA_ARCH__ >= 1000 ? 3 : 4)
 
 KERNEL void __launch_bounds__(THREADS) transpose_table_tensor(GemmArgs args) {
   transpose_table<true>(args);
@@ -114,10 +111,13 @@ KERNEL void __launch_bounds__(THREADS) transpose_table_tensor(GemmArgs args) {
 KERNEL void __launch_bounds__(THREADS) transpose_table_transposed(GemmArgs args) {
   transpose_table<false>(args);
 }
+
+// Four blocks leave a thread 64 registers, which is enough only for this kernel on Hopper.
+#define QUERY_BLOCKS (__CUDA_ARCH__ == 900 ? 4 : 3)
 KERNEL void __launch_bounds__(THREADS, QUERY_BLOCKS) transpose_queries_tensor(SpreadArgs args) {
   transpose_queries<true>(args);
 }
-KERNEL void __launch_bounds__(THREADS, QUERY_BLOCKS) transpose_queries_transposed(SpreadArgs args) {
+KERNEL void __launch_bounds__(THREADS, 3) transpose_queries_transposed(SpreadArgs args) {
   transpose_queries<false>(args);
 }
 

@@ -3,19 +3,25 @@
 use crate::support::{assert_refused, cpu, database, noise};
 use gpir::{Format, Options, PlanReport, Preset, RowSelKernel, Server, TreeKernels};
 
+fn compact() -> Options {
+    let mut options = cpu();
+    options.preset = Some(Preset::Compact);
+    options
+}
+
 fn plan(options: &Options) -> PlanReport {
     Server::plan(&database(&noise(2 << 20), Format::Records(2000)), options).unwrap()
 }
 
 fn with_threshold(bytes: u64) -> Options {
-    let mut options = cpu();
+    let mut options = compact();
     options.profile.as_mut().unwrap().threshold_bytes = bytes;
     options
 }
 
 #[test]
 fn each_level_switches_exactly_at_the_threshold() {
-    for (i, level) in plan(&cpu()).levels.iter().enumerate() {
+    for (i, level) in plan(&compact()).levels.iter().enumerate() {
         let kernels = |threshold| plan(&with_threshold(threshold)).levels[i].kernels;
         assert_eq!(kernels(level.working_set_bytes + 1), TreeKernels::Op, "{}", level.name);
         assert_eq!(kernels(level.working_set_bytes), TreeKernels::Stage, "{}", level.name);
@@ -25,7 +31,7 @@ fn each_level_switches_exactly_at_the_threshold() {
 #[test]
 fn a_working_set_is_nodes_times_batch_times_digits_times_polynomial_bytes() {
     for (preset, expand_digits, fold_digits) in [(Preset::Paper, 5, 10), (Preset::Compact, 4, 4)] {
-        let mut options = cpu();
+        let mut options = compact();
         options.preset = Some(preset);
         options.max_batch = Some(3);
         let levels = plan(&options).levels;
@@ -46,7 +52,7 @@ fn a_forced_kind_overrides_the_threshold() {
         assert!(plan(&options).levels.iter().all(|level| level.kernels == forced));
     }
     for forced in [RowSelKernel::PMajor, RowSelKernel::Transposed, RowSelKernel::Tensor] {
-        let mut options = cpu();
+        let mut options = compact();
         options.rowsel = Some(forced);
         assert_eq!(plan(&options).rowsel, forced);
     }
@@ -60,12 +66,12 @@ fn a_plan_follows_from_shape_and_profile_alone_and_is_what_loads() {
     let other_data = database(&vec![0; 2 << 20], Format::Records(2000));
     let server = Server::load(&other_data, &options).unwrap();
     assert_eq!(choices(&plan(&options)), choices(server.report()));
-    assert_ne!(choices(&plan(&cpu())), choices(server.report()));
+    assert_ne!(choices(&plan(&compact())), choices(server.report()));
 }
 
 #[test]
 fn a_profile_past_its_limits_is_refused() {
-    let mut options = cpu();
+    let mut options = compact();
     options.profile.as_mut().unwrap().tile_polys = 48;
     let refusal = Server::plan(&database(b"ash", Format::Lines), &options);
     assert_refused(refusal, "tile_polys must be 8, 16, 32 or 64");

@@ -25,7 +25,7 @@ fn get_and_info_treat_a_url_as_they_treat_its_file() {
     expected
         .as_object_mut()
         .unwrap()
-        .retain(|name, _| !["db_bytes", "record_bytes", "fill"].contains(&&**name));
+        .retain(|name, _| !["db_bytes", "record_bytes", "fill", "presets"].contains(&&**name));
     assert_eq!(json(&lines), expected);
     assert!(
         sandbox.ok(&format!("info {lines}")).starts_with("records         100 line(s)\nversion")

@@ -1,7 +1,7 @@
 //! SIGHUP and the database files.
 
 use crate::support::{Answer, Folder, QUERY_KEY_ID, decode, eventually, lookups};
-use gpir::{Client, Layout};
+use gpir::{Client, Layout, Preset};
 use std::fs;
 
 #[test]
@@ -25,6 +25,24 @@ fn a_stale_query_gets_the_new_layout_and_the_keys_stay() {
     query[QUERY_KEY_ID].copy_from_slice(blake3::hash(old.keys()).as_bytes());
     served.post("/v1/query", &query).ok();
     assert_eq!(served.fetch("", &mut served.join(""), 9..10), ["new 9"]);
+}
+
+#[test]
+fn a_database_that_grows_into_a_scan_is_served_with_the_same_keys() {
+    let folder = Folder::new();
+    let served = folder.serve("db");
+    let old = served.join("");
+    folder.build("db", "new", 2_000_000);
+    served.reload("reloaded");
+
+    let layout = served.layout("");
+    assert_eq!(layout.preset(), Preset::Scan);
+    let mut client = served.join("");
+    let mut query = lookups(&client, 0..1).1;
+    query[QUERY_KEY_ID].copy_from_slice(blake3::hash(old.keys()).as_bytes());
+    served.post("/v1/query", &query).ok();
+    assert_eq!(served.fetch("", &mut client, 1_999_998..2_000_000), ["new 1999998", "new 1999999"]);
+    assert!(served.metric(r#"phase_seconds_sum{database="db",phase="scan"}"#) > 0.0);
 }
 
 #[test]

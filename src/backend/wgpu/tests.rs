@@ -112,8 +112,8 @@ fn every_scan_matches_the_reference() {
 /// A squad for each query, and two pages of slots, and a page for each piece of the table.
 #[test]
 fn a_scan_can_span_bindings() {
-    let device = with_limits(tiny(5, 7));
-    let mut case = Case::new(Preset::Scan, [6, 1, 1], 2);
+    let device = with_limits(tiny(10, 7));
+    let mut case = Case::new(Preset::Scan, [11, 1, 1], 2);
     let plan = case.plan(Some(TreeKernels::Stage), RowSelKernel::PMajor, device.profile());
     assert_eq!(case.check_batches(Box::new(device), &plan, &[2]).len(), 2);
 }
