@@ -4,8 +4,8 @@
 
 struct CeilingArgs {
   const uint4* data;
-  u32* sink;
   const Tables* tables;
+  u32* sink;
   u64 count;
 };
 

@@ -30,18 +30,20 @@ KERNEL void __launch_bounds__(THREADS) scan_vectors(VectorArgs args) {
   UNROLL (p, 3) to[query % GROUP_QUERIES / 8 * 24 + 8 * p + query % 8] = join(planes[p]);
 }
 
-// A stage holds four chunks of a tile, and of half a group.
-constexpr int STAGES = 4, CHUNKS = 4, PLANES = GROUP_PLANES / 2;
-constexpr int STAGE = CHUNKS * (TILE_ROWS + PLANES);
-
-// A warp takes 64 rows and 16 queries. Grid: the queries in 32s, then the tiles.
-KERNEL void __launch_bounds__(THREADS, 1) scan_tensor(ScanArgs args) {
-  const int halves = (args.batch + 31) / 32, half = blockIdx.x % halves, tile = blockIdx.x / halves;
+// A stage holds four chunks of a tile, and of the planes of 32 · HALVES queries. A warp takes 64 of
+// its rows and half of its queries. Grid: the blocks that share a tile, then the tiles.
+template <int HALVES, int STAGES>
+DEVICE void gemm(const ScanArgs& args) {
+  constexpr int CHUNKS = 4, QUERIES = 32 * HALVES, PLANES = 3 * QUERIES;
+  constexpr int STAGE = CHUNKS * (TILE_ROWS + PLANES);
+  const int sharers = (args.batch + QUERIES - 1) / QUERIES, tile = blockIdx.x / sharers;
+  const int first_query = blockIdx.x % sharers * QUERIES;
   const uint4* table = args.table + (u64)tile * args.chunks * TILE_ROWS + threadIdx.x;
-  const uint4* vectors = args.vectors + half / 2 * args.chunks * GROUP_PLANES + half % 2 * PLANES;
+  const uint4* vectors = args.vectors + first_query / GROUP_QUERIES * args.chunks * GROUP_PLANES +
+                         first_query % GROUP_QUERIES * 3;
   uint4* shared = (uint4*)dynamic_shared();
   const int steps = args.chunks / CHUNKS, lane = threadIdx.x % 32;
-  const int first_row = warp_index() % 4 * 64, first_plane = warp_index() / 4 * 48;
+  const int first_row = warp_index() % 4 * 64, first_plane = warp_index() / 4 * (PLANES / 2);
 
   const auto fetch = [&](int step) {
     uint4* stage = shared + step % STAGES * STAGE;
@@ -49,7 +51,7 @@ KERNEL void __launch_bounds__(THREADS, 1) scan_tensor(ScanArgs args) {
       UNROLL (c, CHUNKS) {
         copy_async(stage + c * TILE_ROWS + threadIdx.x, table + (step * CHUNKS + c) * TILE_ROWS);
       }
-      UNROLL (i, 2) {
+      UNROLL (i, HALVES + 1) {
         const int at = threadIdx.x + i * THREADS, chunk = step * CHUNKS + at / PLANES;
         if (at < CHUNKS * PLANES) {
           copy_async(stage + CHUNKS * TILE_ROWS + at, vectors + chunk * GROUP_PLANES + at % PLANES);
@@ -60,28 +62,34 @@ KERNEL void __launch_bounds__(THREADS, 1) scan_tensor(ScanArgs args) {
   };
   UNROLL (step, STAGES - 1) fetch(step);
 
-  u32 sums[4][6][4] = {};
+  u32 sums[4][6 * HALVES][4] = {};
 #pragma unroll 1
   for (int step = 0; step < steps; step++) {
     wait_for_copies<STAGES - 2>();
     __syncthreads();
     const uint4* stage = shared + step % STAGES * STAGE;
     const uint4* rows = stage + lane / 16 * TILE_ROWS + first_row + lane % 16;
-    const uint4* planes = stage + CHUNKS * TILE_ROWS + lane / 8 * PLANES + first_plane + lane % 8;
-    uint4 b[6];
-    UNROLL (n, 6) b[n] = load_four_blocks(planes + 8 * n);
-    UNROLL (i, 8) {
-      const int m = i % 4, k = i / 4;
-      const uint4 a = load_four_blocks(rows + 2 * k * TILE_ROWS + 16 * m);
-      UNROLL (n, 6) {
-        mma_signed(sums[m][n], a, k == 0 ? make_uint2(b[n].x, b[n].y) : make_uint2(b[n].z, b[n].w));
+    const uint4* planes =
+        stage + CHUNKS * TILE_ROWS + lane / 8 % 2 * PLANES + first_plane + lane / 16 * 8 + lane % 8;
+    UNROLL (k, CHUNKS / 2) {
+      uint4 a[4];
+      UNROLL (m, 4) a[m] = load_four_blocks(rows + 2 * k * TILE_ROWS + 16 * m);
+      UNROLL (n, 3 * HALVES) {
+        const uint4 b = load_four_blocks(planes + 2 * k * PLANES + 16 * n);
+        UNROLL (m, 4) {
+          mma_signed(sums[m][2 * n], a[m], make_uint2(b.x, b.y));
+          mma_signed(sums[m][2 * n + 1], a[m], make_uint2(b.z, b.w));
+        }
+        if (k == 0 && n == 0) fetch(step + STAGES - 1);
       }
-      if (i == 0) fetch(step + STAGES - 1);
     }
   }
   UNROLL (m, 4)
-    UNROLL (n, 2) {
+    UNROLL (n, 2 * HALVES) {
       store_sums(args, sums[m][3 * n], tile * TILE_ROWS + first_row + 16 * m,
-                 half * 32 + first_plane / 3 + 8 * n);
+                 first_query + first_plane / 3 + 8 * n);
     }
 }
+
+KERNEL void __launch_bounds__(THREADS, 1) scan_tensor_1(ScanArgs args) { gemm<1, 4>(args); }
+KERNEL void __launch_bounds__(THREADS, 1) scan_tensor_2(ScanArgs args) { gemm<2, 3>(args); }

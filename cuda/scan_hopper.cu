@@ -30,27 +30,35 @@ DEVICE void feed(Shared& shared, const uint4* table, const uint4* vectors, int s
   }
 }
 
+// A warpgroup has 128 rows.
+using Sums = u32[2][96];
+
+// Starts one stage's products, and waits for those of the stage before.
+DEVICE void multiply_stage(Sums& sums, Shared& shared, int stage) {
+  const u64 table = describe(shared.table[0] + warp_index() / 4 * 128, 16 * TILE_ROWS, 128);
+  const u64 vectors = describe(shared.vectors[0], 16 * GROUP_PLANES, 128);
+  begin_wgmmas();
+  UNROLL (k, CHUNKS / 2)
+    UNROLL (m, 2) {
+      wgmma_signed(sums[m], table + stage * TABLE_STEP + 2 * k * TILE_ROWS + 64 * m,
+                   vectors + stage * VECTOR_STEP + 2 * k * GROUP_PLANES);
+    }
+  end_wgmmas();
+  wait_for_wgmmas<1>();
+}
+
 DEVICE void multiply(const ScanArgs& args, Shared& shared, int tile, int group, int steps) {
   const int first_row = warp_index() / 4 * 128, lane = threadIdx.x % 32;
-  const u64 table = describe(shared.table[0] + first_row, 16 * TILE_ROWS, 128);
-  const u64 vectors = describe(shared.vectors[0], 16 * GROUP_PLANES, 128);
   const auto release = [&](int step) {
     if (lane < CLUSTER) shared.empty[step % STAGES].arrive_in(lane);
   };
-  u32 sums[2][96] = {};
+  Sums sums = {};
   settle(sums[0]), settle(sums[1]);
 #pragma unroll 1
   for (int step = 0; step < steps; step++) {
     const int stage = step % STAGES;
     shared.full[stage].wait(step / STAGES);
-    begin_wgmmas();
-    UNROLL (k, CHUNKS / 2)
-      UNROLL (m, 2) {
-        wgmma_signed(sums[m], table + stage * TABLE_STEP + 2 * k * TILE_ROWS + 64 * m,
-                     vectors + stage * VECTOR_STEP + 2 * k * GROUP_PLANES);
-      }
-    end_wgmmas();
-    wait_for_wgmmas<1>();
+    multiply_stage(sums, shared, stage);
     if (step > 0) release(step - 1);
   }
   wait_for_wgmmas();
@@ -83,4 +91,22 @@ KERNEL void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(384, 1) scan_hoppe
     take_registers<232>();
     multiply(args, shared, tile, group, steps);
   }
+}
+
+// The same products with no copies in their way: each block does `chunks` steps on its first stage.
+KERNEL void __launch_bounds__(THREADS, 1) ceiling_hopper(ScanArgs args) {
+  Shared& shared = *(Shared*)dynamic_shared();
+  for (int i = threadIdx.x; i < TABLE_STEP; i += THREADS) {
+    shared.table[0][i] = args.table[i];
+    shared.vectors[0][i % VECTOR_STEP] = args.table[TABLE_STEP + i % VECTOR_STEP];
+  }
+  publish_shared();
+  __syncthreads();
+  Sums sums = {};
+  settle(sums[0]), settle(sums[1]);
+#pragma unroll 1
+  for (int step = 0; step < args.chunks; step++) multiply_stage(sums, shared, 0);
+  wait_for_wgmmas();
+  settle(sums[0]), settle(sums[1]);
+  if (sums[0][0] == args.chunks && sums[1][0] == args.chunks) *args.sums = 0;
 }

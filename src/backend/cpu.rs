@@ -94,7 +94,7 @@ struct Cpu {
     programs: Vec<Vec<Step>>,
     input: Vec<u32>,
     queries: Vec<Query>,
-    done: VecDeque<Output>,
+    done: VecDeque<Output<'static>>,
 }
 
 #[derive(Default)]
@@ -334,8 +334,9 @@ impl Backend for Cpu {
             self.step(step, 0..batch);
             times[step.phase()] += start.elapsed();
         }
-        let bodies = self.queries[..batch].iter().flat_map(|query| &query.reply).copied().collect();
-        self.done.push_back(Output { bodies, phases: Phases::from_array(times) });
+        let bodies: Vec<_> =
+            self.queries[..batch].iter().flat_map(|query| &query.reply).copied().collect();
+        self.done.push_back(Output { bodies: bodies.into(), phases: Phases::from_array(times) });
         Ok(())
     }
 
@@ -343,7 +344,7 @@ impl Backend for Cpu {
         true
     }
 
-    fn collect(&mut self) -> Result<Output> {
+    fn collect(&mut self) -> Result<Output<'_>> {
         Ok(self.done.pop_front().expect("the driver collects only what it submitted"))
     }
 

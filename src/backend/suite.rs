@@ -179,7 +179,7 @@ impl Stepper {
         let steps: Vec<_> = rescan.into_iter().chain([step]).collect();
         self.backend.prepare(self.plan.max_batch, &steps, &self.plan.profile).unwrap();
         self.backend.submit(self.plan.max_batch, &self.input).unwrap();
-        self.backend.collect().unwrap().bodies
+        self.backend.collect().unwrap().bodies.into_owned()
     }
 }
 

@@ -47,6 +47,14 @@ pub fn inverse(values: &mut [u32], limb: usize) {
 /// smaller degree's twiddles are the first of N's. The input may be up to 2q.
 #[multiversion(targets = "simd")]
 pub fn forward_interleaved(values: &mut [u32], degree: usize, limb: usize) {
+    forward_lazy(values, degree, limb);
+    let (prime, one) = (PRIMES[limb], PRIMES[limb].shoup(1));
+    values.iter_mut().for_each(|x| *x = prime.mul_shoup(*x, one));
+}
+
+/// The same, but the slots are not reduced.
+#[multiversion(targets = "simd")]
+pub fn forward_lazy(values: &mut [u32], degree: usize, limb: usize) {
     let (prime, twiddles) = (PRIMES[limb], &TWIDDLES[limb].forward);
     let twice = 2 * prime.q;
     // Each layer raises the bound by 2q: twelve take 2q to 26q < 2^32.
@@ -56,8 +64,6 @@ pub fn forward_interleaved(values: &mut [u32], degree: usize, limb: usize) {
             (x.wrapping_add(wy), x.wrapping_add(twice).wrapping_sub(wy))
         });
     }
-    let one = prime.shoup(1);
-    values.iter_mut().for_each(|x| *x = prime.mul_shoup(*x, one));
 }
 
 #[multiversion(targets = "simd")]

@@ -14,6 +14,7 @@ use super::profile::Profile;
 use super::shape::{Level, Round, Shape};
 use super::wire;
 use crate::Result;
+use std::borrow::Cow;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -93,7 +94,7 @@ pub struct Ceilings {
     pub memory_bytes: f64,
     /// 32 × 32 + 64-bit multiply-adds a second.
     pub multiply_adds: f64,
-    /// 8-bit multiply-adds a second on tensor cores.
+    /// 8-bit multiply-adds a second on tensor cores, with `wgmma` where the scan uses it.
     pub byte_multiply_adds: f64,
 }
 
@@ -122,9 +123,9 @@ pub mod input {
 pub type Plaintexts<'a> = &'a (dyn Fn(Range<usize>, &mut [u8]) + Sync);
 
 /// A batch's one download.
-pub struct Output {
+pub struct Output<'a> {
     /// The reply bodies, query after query.
-    pub bodies: Vec<u8>,
+    pub bodies: Cow<'a, [u8]>,
     pub phases: Phases,
 }
 
@@ -171,6 +172,18 @@ pub trait Backend: Send {
     /// Queues the upload, the prepared steps and the download of one batch.
     fn submit(&mut self, batch: usize, input: &[u32]) -> Result<()>;
 
+    /// The same, for an input that `write` has yet to make: in `room`, unless the backend has a
+    /// better place of that size.
+    fn submit_with(
+        &mut self,
+        batch: usize,
+        room: &mut [u32],
+        write: &dyn Fn(&mut [u32]),
+    ) -> Result<()> {
+        write(room);
+        self.submit(batch, room)
+    }
+
     /// Whether `submit` does the batch's work, and does not only queue it.
     #[cfg_attr(not(feature = "service"), allow(dead_code))]
     fn works_in_submit(&self) -> bool {
@@ -178,7 +191,7 @@ pub trait Backend: Send {
     }
 
     /// Waits for the oldest batch that was submitted.
-    fn collect(&mut self) -> Result<Output>;
+    fn collect(&mut self) -> Result<Output<'_>>;
 
     /// Measures the device, where the backend knows how.
     fn ceilings(&mut self) -> Result<Option<Ceilings>> {

@@ -179,8 +179,9 @@ impl Driver {
         for (index, (Table { backend, plan }, words)) in tables.enumerate() {
             let words = &mut words[..accepted.len() * input::stride(&plan.shape)];
             let parts = accepted.iter().map(|(key_slot, parts)| (*key_slot, &parts[index]));
-            write_input(words, &plan.shape, parts.collect());
-            backend.submit(accepted.len(), words)?;
+            let write =
+                |words: &mut [u32]| write_input(words, &plan.shape, parts.clone().collect());
+            backend.submit_with(accepted.len(), words, &write)?;
         }
         self.in_flight.push_back(seeds);
         Ok(())

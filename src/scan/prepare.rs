@@ -6,10 +6,19 @@ use super::{A_BITS, BLOCK_ROWS, DEGREE, DIGIT_BITS, KEY_BITS, SLAB_ROWS, top};
 use crate::math::{PRIMES, ntt};
 use multiversion::multiversion;
 use rayon::prelude::*;
+use std::cell::RefCell;
 use std::num::Wrapping;
 use std::ops::{Add, Neg, Sub};
 
 type Row<T> = [Wrapping<T>; DEGREE];
+
+thread_local! {
+    /// A block's terms and digits. Fresh memory for each block would cost a tenth of the time.
+    static ROOM: RefCell<(Vec<Row<u64>>, Vec<Row<i32>>)> = RefCell::new((
+        vec![[Wrapping(0); DEGREE]; BLOCK_ROWS],
+        vec![[Wrapping(0); DEGREE]; BLOCK_ROWS],
+    ));
+}
 
 /// `cell` writes the whitened bytes of a column.
 pub fn slab(width: usize, cell: impl Fn(usize, &mut [u8]), out: &mut [u8]) {
@@ -21,12 +30,13 @@ pub fn slab(width: usize, cell: impl Fn(usize, &mut [u8]), out: &mut [u8]) {
     }
     let blocks = matrix.par_chunks_exact_mut(tiles::matrix_bytes(width) / 2);
     blocks.zip(a.par_chunks_exact_mut(A_BYTES / 2)).for_each(|(block, a)| {
-        let mut terms = hints(block, width);
-        evaluate(&mut terms);
-        let mut digits = switch_keys(&terms, a);
-        drop(terms);
-        evaluate(&mut digits);
-        append_key_columns(block, width, &digits);
+        ROOM.with_borrow_mut(|(terms, digits)| {
+            hints(block, width, terms);
+            evaluate(terms);
+            switch_keys(terms, digits, a);
+            evaluate(digits);
+            append_key_columns(block, width, digits);
+        })
     });
 }
 
@@ -39,8 +49,7 @@ fn scrambled(index: usize) -> usize {
 /// with a secret is what the masks add to the row's sum. The factor 64 and the packing's 1024
 /// take it from the modulus 2^32 to 2^48.
 #[multiversion(targets = "simd")]
-fn hints(block: &[u8], width: usize) -> Vec<Row<u64>> {
-    let mut hints = vec![[Wrapping(0); DEGREE]; BLOCK_ROWS];
+fn hints(block: &[u8], width: usize, hints: &mut [Row<u64>]) {
     // Sixteen rows go through each NTT side by side.
     let mut bytes: Vec<Square> = vec![[0; _]; DEGREE / CHUNK];
     let mut slots = vec![[0u32; CHUNK]; DEGREE];
@@ -57,7 +66,7 @@ fn hints(block: &[u8], width: usize) -> Vec<Row<u64>> {
                 for (x, &byte) in values.iter_mut().zip(bytes.as_flattened()) {
                     *x = prime.q.wrapping_add_signed((byte as i8).into());
                 }
-                ntt::forward_interleaved(values, DEGREE, limb);
+                ntt::forward_lazy(values, DEGREE, limb);
                 // X → X^-1 reverses the slots. Twelve lazy products stay below 2^32.
                 for ((sums, slots), &w) in
                     sums.iter_mut().zip(slots.iter().rev()).zip(&mask.0[limb])
@@ -79,7 +88,6 @@ fn hints(block: &[u8], width: usize) -> Vec<Row<u64>> {
             rotate(&std::array::from_fn(hint), row, &mut hints[scrambled(row)]);
         }
     }
-    hints
 }
 
 /// Writes x · X^power, for a power below the degree.
@@ -112,13 +120,14 @@ where
 }
 
 /// Sums τ^k of the terms by Horner's rule, with a key switch from τ(s) to s at each step. Writes
-/// the result's `a`, which needs no query, and returns each switch's digit as it stands at the end.
+/// the result's `a`, which needs no query, and each switch's digit as it stands at the end.
 #[multiversion(targets = "simd")]
-fn switch_keys(terms: &[Row<u64>], out: &mut [u8]) -> Vec<Row<i32>> {
+fn switch_keys(terms: &[Row<u64>], digits: &mut [Row<i32>], out: &mut [u8]) {
     let powers = std::iter::successors(Some(1), |power| Some(power * 5 % (2 * DEGREE)));
     let powers: Vec<usize> = powers.take(BLOCK_ROWS).collect();
     let term = |k: usize| &terms[powers[(BLOCK_ROWS - k) % BLOCK_ROWS] / 4];
-    let mut digits = vec![[Wrapping(0); DEGREE]; BLOCK_ROWS];
+    // There is one switch fewer than there are terms.
+    digits[scrambled(powers[BLOCK_ROWS - 1] / 4)].fill(Wrapping(0));
     let (mut room, mut product) = ([[0; DEGREE]; _], [0; DEGREE]);
     let (mut a, mut image) = (*term(BLOCK_ROWS - 1), [Wrapping(0); DEGREE]);
     for k in (0..BLOCK_ROWS - 1).rev() {
@@ -134,7 +143,6 @@ fn switch_keys(terms: &[Row<u64>], out: &mut [u8]) -> Vec<Row<i32>> {
     for (out, a) in out.chunks_exact_mut(size_of::<i32>()).zip(a) {
         out.copy_from_slice(&(top(a.0, KEY_BITS, A_BITS) as i32).to_le_bytes());
     }
-    digits
 }
 
 /// What the switches take from `b` is linear in the key. Its coefficient j meets the column

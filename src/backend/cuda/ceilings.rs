@@ -2,6 +2,7 @@
 
 use super::kernels::LIMB_BYTES;
 use super::launch::{Args, Launcher, THREADS};
+use super::scan::{HOPPER_BYTES, HOPPER_STEP};
 use crate::Result;
 use crate::protocol::backend::Ceilings;
 use cudarc::driver::sys::CUevent_flags;
@@ -12,7 +13,8 @@ pub fn measure(launcher: &Launcher) -> Result<Ceilings> {
     let blocks = 32 * launcher.plan.profile.multiprocessors.clamp(1, 1024);
     // Work a second, from the median of five launches.
     let rate = |name, count: u64, shared_bytes, work: u64| -> Result<f64> {
-        let args = Args { pointers: [at.table, at.scratch, at.tables, count], numbers: [] };
+        // `CeilingArgs`, and with the last number also `ScanArgs`, for `ceiling_hopper`.
+        let args = Args { pointers: [at.table, at.tables, at.scratch, count], numbers: [0] };
         let mut milliseconds = [0.0; 5];
         for time in &mut milliseconds {
             let start = stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT))?;
@@ -33,6 +35,9 @@ pub fn measure(launcher: &Launcher) -> Result<Ceilings> {
         )?,
         memory_bytes: rate("ceiling_memory", vectors, 0, 16 * vectors)?,
         multiply_adds: rate("ceiling_multiply", 1024, 0, threads * 16 * 1024)?,
-        byte_multiply_adds: rate("ceiling_tensor", 1024, 0, threads / 32 * 8 * 4096 * 1024)?,
+        byte_multiply_adds: match launcher.scans_with_warpgroups() {
+            true => rate("ceiling_hopper", 128, HOPPER_BYTES, (blocks * HOPPER_STEP) as u64 * 128)?,
+            false => rate("ceiling_tensor", 1024, 0, threads / 32 * 8 * 4096 * 1024)?,
+        },
     })
 }

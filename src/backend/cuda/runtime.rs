@@ -137,6 +137,42 @@ impl Cuda {
         Ok(())
     }
 
+    /// Queues a batch whose input `write` puts in pinned memory.
+    fn start(&mut self, batch: usize, words: usize, write: &dyn Fn(&mut [u32])) -> Result<()> {
+        let index = self.last.map_or(0, |(_, turn)| (turn + 1) % IN_FLIGHT);
+        let staged = &mut self.turns[index].input.as_mut_slice()?[..words];
+        write(staged);
+        // SAFETY: this turn's last batch was collected, so nothing else uses its buffers.
+        self.shards.iter().try_for_each(|shard| unsafe { shard.upload(index, staged) })?;
+        let turn = &mut self.turns[index];
+        turn.scanned = self.programs[&batch].scans();
+        for (number, shard) in self.shards.iter().enumerate().filter(|_| turn.scanned) {
+            shard.scan(batch, index, if number == 0 { &turn.scan_marks } else { &[] })?;
+        }
+
+        // A graph runs on the leader's stream, and each shard's keys come and go on its own.
+        let (crew, program) = (self.crew(), &self.programs[&batch]);
+        crew.gather(0)?;
+        match program.graphs.get(index) {
+            Some(graph) => graph.launch()?,
+            None => self.run(&program.stages, batch, index, false)?,
+        }
+        crew.release(0)?;
+
+        let (leader, turn) = (&self.shards[0].launcher, &mut self.turns[index]);
+        turn.progress.record(&leader.streams[0])?;
+        self.downloads.wait(&turn.progress)?;
+        let bytes = batch * wire::Reply::body_bytes(&leader.plan.shape);
+        let (staged, replies) =
+            (&mut turn.replies.as_mut_slice()?[..bytes], leader.memory.at.replies[index]);
+        // SAFETY: as above. `collect` and `drop` wait for the copy before they touch the buffer.
+        unsafe { result::memcpy_dtoh_async(staged, replies, self.downloads.cu_stream()) }?;
+        turn.progress.record(&self.downloads)?;
+        self.in_flight.push_back((index, bytes));
+        self.last = Some((batch, index));
+        Ok(())
+    }
+
     fn time_alone(&self, shard: &Shard, batch: usize, turn: usize) -> Result<Duration> {
         let (crew, stream) = (Crew::new([&shard.launcher], &Alone), &shard.launcher.streams[0]);
         let stages = &self.programs[&batch].stages;
@@ -176,41 +212,21 @@ impl Backend for Cuda {
     }
 
     fn submit(&mut self, batch: usize, input: &[u32]) -> Result<()> {
-        let index = self.last.map_or(0, |(_, turn)| (turn + 1) % IN_FLIGHT);
-        let staged = &mut self.turns[index].input.as_mut_slice()?[..input.len()];
-        copy::bytes(bytemuck::cast_slice_mut(staged), bytemuck::cast_slice(input));
-        // SAFETY: this turn's last batch was collected, so nothing else uses its buffers.
-        self.shards.iter().try_for_each(|shard| unsafe { shard.upload(index, staged) })?;
-        let turn = &mut self.turns[index];
-        turn.scanned = self.programs[&batch].scans();
-        for (number, shard) in self.shards.iter().enumerate().filter(|_| turn.scanned) {
-            shard.scan(batch, index, if number == 0 { &turn.scan_marks } else { &[] })?;
-        }
-
-        // A graph runs on the leader's stream, and each shard's keys come and go on its own.
-        let (crew, program) = (self.crew(), &self.programs[&batch]);
-        crew.gather(0)?;
-        match program.graphs.get(index) {
-            Some(graph) => graph.launch()?,
-            None => self.run(&program.stages, batch, index, false)?,
-        }
-        crew.release(0)?;
-
-        let (leader, turn) = (&self.shards[0].launcher, &mut self.turns[index]);
-        turn.progress.record(&leader.streams[0])?;
-        self.downloads.wait(&turn.progress)?;
-        let bytes = batch * wire::Reply::body_bytes(&leader.plan.shape);
-        let (staged, replies) =
-            (&mut turn.replies.as_mut_slice()?[..bytes], leader.memory.at.replies[index]);
-        // SAFETY: as above. `collect` and `drop` wait for the copy before they touch the buffer.
-        unsafe { result::memcpy_dtoh_async(staged, replies, self.downloads.cu_stream()) }?;
-        turn.progress.record(&self.downloads)?;
-        self.in_flight.push_back((index, bytes));
-        self.last = Some((batch, index));
-        Ok(())
+        self.start(batch, input.len(), &|staged| {
+            copy::bytes(bytemuck::cast_slice_mut(staged), bytemuck::cast_slice(input));
+        })
     }
 
-    fn collect(&mut self) -> Result<Output> {
+    fn submit_with(
+        &mut self,
+        batch: usize,
+        room: &mut [u32],
+        write: &dyn Fn(&mut [u32]),
+    ) -> Result<()> {
+        self.start(batch, room.len(), write)
+    }
+
+    fn collect(&mut self) -> Result<Output<'_>> {
         let (index, bytes) =
             self.in_flight.pop_front().expect("the driver collects only what it submitted");
         let turn = &self.turns[index];
@@ -222,8 +238,7 @@ impl Backend for Cuda {
         if turn.scanned {
             times[Step::Scan.phase()] = between(&turn.scan_marks)?;
         }
-        let mut bodies = vec![0; bytes];
-        copy::bytes(&mut bodies, &turn.replies.as_slice()?[..bytes]);
+        let bodies = turn.replies.as_slice()?[..bytes].into();
         Ok(Output { bodies, phases: Phases::from_array(times) })
     }
 

@@ -12,10 +12,12 @@ use crate::scan::{SLAB_ROWS, depth};
 
 /// Queries whose byte planes lie together, as in `cuda/scan.cuh`.
 pub const GROUP_QUERIES: usize = 64;
-/// The stages of `scan_tensor`.
+/// The stages of either `scan_tensor`.
 pub const TENSOR_BYTES: usize = 4 * 4 * CHUNK * (TILE_ROWS + 3 * GROUP_QUERIES / 2);
 /// The stages of `scan_hopper`, and their barriers.
-const HOPPER_BYTES: usize = 4 * 8 * CHUNK * (TILE_ROWS + 3 * GROUP_QUERIES) + 256;
+pub const HOPPER_BYTES: usize = 4 * 8 * CHUNK * (TILE_ROWS + 3 * GROUP_QUERIES) + 256;
+/// The byte products of one of its stages.
+pub const HOPPER_STEP: usize = 8 * CHUNK * TILE_ROWS * 3 * GROUP_QUERIES;
 
 impl Launcher {
     pub fn load_slab(&self, slab: usize, bytes: &[u8]) -> Result<()> {
@@ -24,8 +26,13 @@ impl Launcher {
         self.upload(self.memory.at.scan_a + (slab * A_BYTES) as u64, a)
     }
 
+    pub fn scans_with_warpgroups(&self) -> bool {
+        let (plan, hopper) = (&self.plan, self.kernels.hopper && self.plan.profile.warpgroups);
+        plan.shape.scans() && hopper && plan.profile.shared_bytes >= HOPPER_BYTES
+    }
+
     pub fn scan(&self, batch: usize, turn: usize) -> Result<()> {
-        let (shape, at, profile) = (&self.plan.shape, &self.memory.at, &self.plan.profile);
+        let (shape, at) = (&self.plan.shape, &self.memory.at);
         let (chunks, groups) = (depth(shape.width) / CHUNK, batch.div_ceil(GROUP_QUERIES));
         let args = Args {
             pointers: [at.scan_vectors, at.input[turn] + 4 * input::scan(shape) as u64],
@@ -39,12 +46,12 @@ impl Launcher {
             pointers: [at.table, at.scan_vectors, at.scan_b[turn]],
             numbers: [chunks, rows, batch],
         };
-        let hopper = self.kernels.hopper && profile.warpgroups;
-        let (name, across, shared_bytes) = match hopper && profile.shared_bytes >= HOPPER_BYTES {
-            true => ("scan_hopper", groups, HOPPER_BYTES),
-            false => ("scan_tensor", batch.div_ceil(GROUP_QUERIES / 2), TENSOR_BYTES),
+        let (name, shared_bytes) = match self.scans_with_warpgroups() {
+            true => ("scan_hopper", HOPPER_BYTES),
+            false if batch <= GROUP_QUERIES / 2 => ("scan_tensor_1", TENSOR_BYTES),
+            false => ("scan_tensor_2", TENSOR_BYTES),
         };
-        self.launch(SCAN_STREAM, name, [across * rows / TILE_ROWS, 1, 1], shared_bytes, args)
+        self.launch(SCAN_STREAM, name, [groups * rows / TILE_ROWS, 1, 1], shared_bytes, args)
     }
 
     pub fn scan_select(&self, batch: usize, turn: usize) -> Result<()> {

@@ -53,12 +53,12 @@ impl Backend for Copies {
     }
 
     /// The phases are the slowest copy's.
-    fn collect(&mut self) -> Result<Output> {
+    fn collect(&mut self) -> Result<Output<'_>> {
         let busy = self.in_flight.pop_front().expect("the driver collects only what it submitted");
-        let mut all = Output { bodies: Vec::new(), phases: Phases::default() };
+        let mut all = Output { bodies: Vec::new().into(), phases: Phases::default() };
         for copy in &mut self.copies[..busy] {
             let Output { bodies, phases } = copy.collect()?;
-            all.bodies.extend(bodies);
+            all.bodies.to_mut().extend_from_slice(&bodies);
             all.phases = std::cmp::max_by_key(all.phases, phases, Phases::total);
         }
         Ok(all)

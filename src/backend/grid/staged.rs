@@ -39,7 +39,7 @@ pub struct Staged<S> {
     shards: Vec<S>,
     programs: HashMap<usize, Vec<Stage>>,
     last_batch: Option<usize>,
-    done: VecDeque<Output>,
+    done: VecDeque<Output<'static>>,
 }
 
 impl<S: Shard> Staged<S> {
@@ -102,7 +102,10 @@ impl<S: Shard> Backend for Staged<S> {
         shards[0].submit(batch, input)?;
         let Output { bodies, phases } = shards[0].collect()?;
         times[Step::Finish.phase()] += phases.finish;
-        self.done.push_back(Output { bodies, phases: Phases::from_array(times) });
+        self.done.push_back(Output {
+            bodies: bodies.into_owned().into(),
+            phases: Phases::from_array(times),
+        });
         self.last_batch = Some(batch);
         Ok(())
     }
@@ -111,7 +114,7 @@ impl<S: Shard> Backend for Staged<S> {
         true
     }
 
-    fn collect(&mut self) -> Result<Output> {
+    fn collect(&mut self) -> Result<Output<'_>> {
         Ok(self.done.pop_front().expect("the driver collects only what it submitted"))
     }
 

@@ -276,7 +276,7 @@ impl Backend for Engine {
         Ok(())
     }
 
-    fn collect(&mut self) -> Result<Output> {
+    fn collect(&mut self) -> Result<Output<'_>> {
         let flight = &mut self.flights[self.collected % IN_FLIGHT];
         self.collected += 1;
         flight.collect(&self.gpu, self.schedule.plan.shape.planes, &mut self.idle_since)

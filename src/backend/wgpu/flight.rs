@@ -145,7 +145,7 @@ impl Flight {
         gpu: &Gpu,
         planes: usize,
         idle_since: &mut Instant,
-    ) -> Result<Output> {
+    ) -> Result<Output<'static>> {
         let phases = self.times(gpu, idle_since)?;
         let batch = self.pages.last().map_or(0, |(page, _)| page.queries.end);
         let mut bodies = vec![0; batch * planes * SWITCHED_BYTES];
@@ -159,7 +159,7 @@ impl Flight {
                 }
             })?;
         }
-        Ok(Output { bodies, phases })
+        Ok(Output { bodies: bodies.into(), phases })
     }
 
     /// By the device's clock where it has one, and else by when the host saw each phase end.

@@ -113,14 +113,14 @@ impl Backend for Loaded {
         self.cpu.submit(batch, input)
     }
 
-    fn collect(&mut self) -> Result<Output> {
+    fn collect(&mut self) -> Result<Output<'_>> {
         let (mut output, mut state) = (self.cpu.collect()?, self.card.state());
         state.events.push(Event::Collect);
         if state.faulty {
             return Err(Error::Device("it fell off the bus".into()));
         }
         if state.garbles {
-            output.bodies.reverse();
+            output.bodies.to_mut().reverse();
         }
         output.phases = crate::Phases { row_select: state.batch_time, ..Default::default() };
         Ok(output)

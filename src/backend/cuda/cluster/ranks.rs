@@ -135,7 +135,7 @@ impl Backend for Leading {
         true
     }
 
-    fn collect(&mut self) -> Result<Output> {
+    fn collect(&mut self) -> Result<Output<'_>> {
         self.own.collect()
     }
 
