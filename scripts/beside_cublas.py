@@ -10,6 +10,7 @@ import importlib
 import json
 import statistics
 import sys
+from itertools import pairwise
 from typing import Any
 
 SLAB_ROWS = 2048
@@ -33,11 +34,12 @@ def cublas_ms(torch: Any, slabs: int, depth: int, batch: int) -> float:
             torch._int_mm(piece, planes)
         mark.record()
     torch.cuda.synchronize()
-    return float(statistics.median(a.elapsed_time(b) for a, b in zip(marks, marks[1:])))
+    return float(statistics.median(a.elapsed_time(b) for a, b in pairwise(marks)))
 
 
 def main() -> None:
-    runs = [json.loads(line) for line in fileinput.input()]
+    with fileinput.input() as lines:
+        runs = [json.loads(line) for line in lines]
     if not all(run["preset"] == "scan" and len(run["tables"]) == 1 for run in runs):
         sys.exit("error: each run must have the preset scan, and one table")
     torch = importlib.import_module("torch")

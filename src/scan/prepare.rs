@@ -11,10 +11,11 @@ use std::num::Wrapping;
 use std::ops::{Add, Neg, Sub};
 
 type Row<T> = [Wrapping<T>; DEGREE];
+type Rows<T> = Vec<Row<T>>;
 
 thread_local! {
-    /// A block's terms and digits. Fresh memory for each block would cost a tenth of the time.
-    static ROOM: RefCell<(Vec<Row<u64>>, Vec<Row<i32>>)> = RefCell::new((
+    /// A block's terms and digits. Fresh memory for each block would be slow.
+    static ROOM: RefCell<(Rows<u64>, Rows<i32>)> = RefCell::new((
         vec![[Wrapping(0); DEGREE]; BLOCK_ROWS],
         vec![[Wrapping(0); DEGREE]; BLOCK_ROWS],
     ));

@@ -118,7 +118,7 @@ pub fn lift<const COUNT: usize>(mut digits: [u32; COUNT]) -> u64 {
 #[inline(always)]
 pub fn substitute<T: Copy + Neg<Output = T>>(x: &[T], power: usize, out: &mut [T]) {
     for (i, &x) in x.iter().enumerate() {
-        out[i * power % DEGREE] = if i * power & DEGREE == 0 { x } else { -x };
+        out[i * power % DEGREE] = if (i * power) & DEGREE == 0 { x } else { -x };
     }
 }
 

@@ -107,7 +107,8 @@ async fn keys(
     let room = app.keys.room().await?;
     let message = call.upload.lock().await.read(layout.key_bytes()).await?;
     // The preset has changed since this client fetched its layout.
-    if Reader::open(Kind::Keys, &message).is_ok_and(|(_, preset)| preset != layout.preset().keys()) {
+    let wanted = layout.preset().keys();
+    if Reader::open(Kind::Keys, &message).is_ok_and(|(_, preset)| preset != wanted) {
         return Err(Refusal::Stale(layout.to_bytes()));
     }
     if message.len() > layout.key_bytes() {
