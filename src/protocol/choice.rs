@@ -5,8 +5,8 @@ use crate::Preset;
 
 /// `scan` gives way to a leaner preset where its lookup would take more bytes.
 const MOST_SCAN_TRAFFIC: usize = 256_000;
-/// Below this cost, the host's work on the messages bounds the rate, and the device's does not.
-const HOST_COST: u64 = 16 * 1000;
+/// Up to this cost, a lookup is too cheap to be worth a scan's larger query and its preprocessing.
+const TRIFLING_COST: u64 = 16 * 1000;
 
 /// The position of the best of one database's layouts.
 pub fn fastest(layouts: &[&Layout]) -> Option<usize> {
@@ -14,7 +14,7 @@ pub fn fastest(layouts: &[&Layout]) -> Option<usize> {
     let scans = |at: usize| layouts[at].preset() == Preset::Scan;
     let allowed = (0..layouts.len()).map(traffic).min()?.max(MOST_SCAN_TRAFFIC);
     let open = (0..layouts.len()).filter(|&at| !scans(at) || traffic(at) <= allowed);
-    open.min_by_key(|&at| (layouts[at].cost().max(HOST_COST), scans(at), layouts[at].cost()))
+    open.min_by_key(|&at| (layouts[at].cost().max(TRIFLING_COST), scans(at), layouts[at].cost()))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 //! copies on their own streams. Nothing is allocated on a card after the start.
 
 use super::crew::Crew;
-use super::launch::SCAN_STREAM;
+use super::launch::{Launcher, SCAN_STREAM};
 use super::link::{Alone, Link};
 use super::shard::Shard;
 use crate::backend::grid::schedule::{self, Stage};
@@ -173,25 +173,39 @@ impl Cuda {
         Ok(())
     }
 
-    fn time_alone(&self, shard: &Shard, batch: usize, turn: usize) -> Result<Duration> {
-        let (crew, stream) = (Crew::new([&shard.launcher], &Alone), &shard.launcher.streams[0]);
-        let stages = &self.programs[&batch].stages;
-        let queue = || (0..PHASES).try_for_each(|phase| crew.run(stages, phase, batch, turn));
-        let graph =
-            shard.launcher.plan.profile.graphs.then(|| capture(stream, queue)).transpose()?;
-        let mark = || stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
-        let mut marks = vec![mark()?];
-        for _ in 0..TIMED_RUNS {
-            if self.programs[&batch].scans() {
-                shard.launcher.signal(0, &shard.launcher.streams[SCAN_STREAM])?;
+    /// The shards take turns, so that all meet the same clock as a card nears its power limit.
+    fn time_alone(&self, batch: usize, turn: usize) -> Result<Vec<Duration>> {
+        let program = &self.programs[&batch];
+        let queue = |shard: &Shard| {
+            let crew = Crew::new([&shard.launcher], &Alone);
+            (0..PHASES).try_for_each(|phase| crew.run(&program.stages, phase, batch, turn))
+        };
+        let graph = |shard: &Shard| {
+            let Launcher { plan, streams, .. } = &shard.launcher;
+            plan.profile.graphs.then(|| capture(&streams[0], || queue(shard))).transpose()
+        };
+        let graphs: Vec<_> = self.shards.iter().map(graph).collect::<Result<_>>()?;
+        let mut runs: Vec<[CudaEvent; 2]> = Vec::new();
+        let turns = self.shards.iter().zip(&graphs).cycle();
+        for (shard, graph) in turns.take(TIMED_RUNS * graphs.len()) {
+            let streams = &shard.launcher.streams;
+            let mark = || streams[0].record_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
+            runs.last().map_or(Ok(()), |[_, end]| streams[0].wait(end))?;
+            let start = mark()?;
+            if program.scans() {
+                shard.launcher.signal(0, &streams[SCAN_STREAM])?;
                 shard.scan(batch, turn, &[])?;
             }
-            graph.as_ref().map_or_else(queue, |graph| Ok(graph.launch()?))?;
-            marks.push(mark()?);
+            graph.as_ref().map_or_else(|| queue(shard), |graph| Ok(graph.launch()?))?;
+            runs.push([start, mark()?]);
         }
-        let mut times: Vec<_> = marks.windows(2).map(between).collect::<Result<_>>()?;
-        times.sort_unstable();
-        Ok(times[TIMED_RUNS / 2])
+        let median = |shard: usize| {
+            let own = runs[shard..].iter().step_by(graphs.len());
+            let mut times: Vec<_> = own.map(|marks| between(marks)).collect::<Result<_>>()?;
+            times.sort_unstable();
+            Ok(times[TIMED_RUNS / 2])
+        };
+        (0..graphs.len()).map(median).collect()
     }
 }
 
@@ -247,8 +261,7 @@ impl Backend for Cuda {
     }
 
     fn shard_times(&mut self) -> Result<Vec<Duration>> {
-        let Some((batch, turn)) = self.last else { return Ok(Vec::new()) };
-        self.shards.iter().map(|shard| self.time_alone(shard, batch, turn)).collect()
+        self.last.map_or(Ok(Vec::new()), |(batch, turn)| self.time_alone(batch, turn))
     }
 
     #[cfg(test)]
