@@ -7,7 +7,7 @@
 #include "wgmma.cuh"
 
 // Steps that a warp multiplies at a time, and bytes that a block has on their way to L2.
-constexpr int CHUNK = 4, PREFETCH_BYTES = 64 << 10;
+constexpr int CHUNK = 4, PREFETCH_BYTES = 48 << 10;
 
 // One result, from sum[table piece / 2][4 · query piece + 2 · (table piece % 2) + half].
 DEVICE u32 combine(const u32* low, const u32* high, const Prime& prime) {
@@ -59,7 +59,9 @@ DEVICE void gemm(const GemmArgs& args) {
     for (int first = 0; first < steps; first += CHUNK) {
       uint4 x[CHUNK][2];
       UNROLL (i, CHUNK) x[i][0] = next[i][0], x[i][1] = next[i][1];
-      fetch(min(first + CHUNK, steps));
+      // Past the run's end, the same steps again cost no memory traffic.
+      const bool ends = first + CHUNK >= steps && lane_tile + 1 == begin + length;
+      fetch(ends ? first : min(first + CHUNK, steps));
       UNROLL (i, CHUNK) {
         const int step = first + i;
         if (i > 0 && step >= steps) break;
