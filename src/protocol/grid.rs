@@ -158,7 +158,8 @@ pub struct ShardReport {
     pub rows: usize,
     /// Columns of plaintexts.
     pub columns: usize,
-    /// Those plaintexts, as the device holds them, without padding.
+    /// Those plaintexts as the device holds them, with any empty columns that it keeps for other
+    /// shards' winners, but with no backend's padding.
     pub table_bytes: u64,
     /// All the memory that it needs.
     pub device_bytes: u64,

@@ -125,6 +125,7 @@ impl Hosted {
 
     fn load(&self, loader: &Loader, database: &Database, reserved: u64) -> Result<Running> {
         let Loader { options, select, fault } = loader;
+        info!("loading {:?}", self.name);
         let server = Server::load_to_serve(select, database, &options.engine, reserved)?;
         let (layout, report) = (server.layout(), server.report());
         info!(

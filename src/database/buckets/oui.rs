@@ -32,10 +32,13 @@ fn every_key_agrees_in_its_buckets_and_a_sample_through_the_protocol() {
     assert_eq!(database.records(), expected.len() as u64);
     assert!(expected.insert("no such key".into(), Vec::new()).is_none());
 
-    let layout = database.layout(Some(Preset::Compact)).unwrap();
-    let (tables, (schema, spreads)) =
-        (buckets(&database, Preset::Compact), layout.keyed().unwrap());
-    for (key, rows) in &expected {
+    [Preset::Compact, Preset::Scan].into_iter().for_each(|it| check(&database, it, &expected));
+}
+
+fn check(database: &Database, preset: Preset, expected: &BTreeMap<String, Vec<Value>>) {
+    let layout = database.layout(Some(preset)).unwrap();
+    let (tables, (schema, spreads)) = (buckets(database, preset), layout.keyed().unwrap());
+    for (key, rows) in expected {
         let hash = schema.hash(key);
         let cells: Vec<_> = (tables.iter().zip(spreads))
             .map(|(cells, spread)| cells[spread.bucket(&layout.version, hash)].clone().into())
@@ -45,12 +48,12 @@ fn every_key_agrees_in_its_buckets_and_a_sample_through_the_protocol() {
 
     let options = Options {
         backend: Some(BackendKind::Cpu),
-        preset: Some(Preset::Compact),
+        preset: Some(preset),
         profile: Profile::built_in("a100"),
         max_batch: Some(1),
         ..Options::default()
     };
-    let mut server = Server::load(&database, &options).unwrap();
+    let mut server = Server::load(database, &options).unwrap();
     let mut client = Client::new(&layout).unwrap();
     server.add_keys(client.keys()).unwrap();
     let awkward: [fn(&[Value]) -> bool; 4] = [

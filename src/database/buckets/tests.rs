@@ -27,17 +27,23 @@ pub fn buckets(database: &Database, preset: Preset) -> Vec<Vec<Vec<u8>>> {
             assert!(payload.len() <= shape.cell_bytes(), "cell {cell} of {shape:?} overflows");
             payload
         };
-        (0..shape.rows * shape.columns).map(cell).collect()
+        (0..shape.cells() as usize).map(cell).collect()
     };
     arrangement.buckets.iter().zip(&arrangement.layout.tables).map(table).collect()
 }
 
-/// Checks that each entry lies once where a client seeks it, and gives the layout and its fill.
+/// Checks both sizes of cell, and gives the layout and the fill of `compact`.
 fn check(database: &Database) -> (Layout, f64) {
-    let layout = database.layout(Some(Preset::Compact)).unwrap();
+    check_preset(database, Preset::Scan);
+    check_preset(database, Preset::Compact)
+}
+
+/// Checks that each entry lies once where a client seeks it.
+fn check_preset(database: &Database, preset: Preset) -> (Layout, f64) {
+    let layout = database.layout(Some(preset)).unwrap();
     assert_eq!(Layout::from_bytes(&layout.to_bytes()).unwrap(), layout);
     assert!(layout.failure_log2() < -40.0);
-    let (tables, (_, spreads)) = (buckets(database, Preset::Compact), layout.keyed().unwrap());
+    let (tables, (_, spreads)) = (buckets(database, preset), layout.keyed().unwrap());
     // Entries lie in order of hash, so each is at the front of what is left of one of its buckets.
     let mut rests: Vec<Vec<&[u8]>> =
         tables.iter().map(|cells| cells.iter().map(Vec::as_slice).collect()).collect();

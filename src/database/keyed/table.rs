@@ -21,6 +21,11 @@ pub fn read(text: &mut Text, key: &str, keying: &Keying, rows: &mut Rows) -> Res
         )),
         _ => error,
     })?;
+    if names.len() == 1 && keying.delimiter.is_none() && rows.columns.is_empty() {
+        let note =
+            "found one column, so each whole line is a key; if there are more, give --delimiter";
+        rows.notes.push(note.into());
+    }
     let values = choose_values(&names, keying, top, rows)?;
     if keying.header && number(key).is_some() {
         let names = listed(&names);

@@ -36,6 +36,16 @@ fn rows_are_json_in_the_order_asked_and_a_miss_is_status_1() {
 }
 
 #[test]
+fn a_forgotten_delimiter_gets_a_note() {
+    let shell = Shell::new();
+    shell.write("input", "00AB:7\n00CD:1\n");
+    for (flag, noted) in [("", true), (" --delimiter :", false)] {
+        let output = shell.ok(&format!("build input -o db --no-header --key 1{flag}"));
+        assert_eq!(text(&output.stderr).contains("each whole line is a key"), noted);
+    }
+}
+
+#[test]
 fn a_set_of_one_key_prints_its_member() {
     let shell = Shell::new();
     shell.write("input", "only\n");
