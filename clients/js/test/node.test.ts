@@ -5,12 +5,11 @@ import { after, test } from "node:test";
 import { connect, type ErrorKind, GpirError, type Options } from "gpir";
 import { build, buildOui, gpir, proxyTo, scratch, serve, SHARERS } from "./support.js";
 
-const PRESETS = ["paper", "compact"];
 const TREES = 'name,__proto__,note\nash,007,"two\nlines"\nÉrable,,名\nash,2,again\n';
 const lines = build("lines", "ash\nbirch\n\ncedar\n", "--lines");
 const trees = build("trees", TREES, "--format csv --key name --ignore-case");
 const set = build("set", "ash\n", "--set");
-const server = await serve([lines, trees, set, buildOui()]);
+const server = await serve([lines, trees, set]);
 after(() => server.stop());
 
 const text = (record: Uint8Array) => new TextDecoder().decode(record);
@@ -35,19 +34,23 @@ async function watched(url: string, options: Options = {}) {
   return [client, () => seen.splice(0).join(", ")] as const;
 }
 
-test("oui.csv gives hits and misses, which look alike to the server", async () => {
-  const sizes: number[][] = [];
-  const client = await connect(`${server.url}/oui/`, {
-    onExchange: ({ sent, receivedBytes }) => sizes.push([sent.length, receivedBytes]),
+for (const preset of ["compact", "scan"]) {
+  test(`oui.csv under ${preset} gives hits and misses, which look alike`, async (t) => {
+    const own = await serve([buildOui(), "--preset", preset]);
+    t.after(() => own.stop());
+    const sizes: number[][] = [];
+    const client = await connect(`${own.url}/oui/`, {
+      onExchange: ({ sent, receivedBytes }) => sizes.push([sent.length, receivedBytes]),
+    });
+    const rows = await client.lookup("080030");
+    assert.deepEqual(
+      rows.map((row) => row["Organization Name"]),
+      SHARERS,
+    );
+    assert.deepEqual(await client.lookup("no such"), []);
+    assert.deepEqual(sizes.at(-1), sizes.at(-2));
   });
-  const rows = await client.lookup("080030");
-  assert.deepEqual(
-    rows.map((row) => row["Organization Name"]),
-    SHARERS,
-  );
-  assert.deepEqual(await client.lookup("no such"), []);
-  assert.deepEqual(sizes.at(-1), sizes.at(-2));
-});
+}
 
 test("rows keep their text and order, and keys match as the database says", async () => {
   const client = await connect(new URL("trees", server.url));
@@ -166,19 +169,19 @@ test("a client with a token outlasts a new version, an outage and lost keys", as
   assert.equal(seen(), "query 412, keys 200, query 200");
 });
 
-test("a client follows its server through every preset, with keys for each", async (t) => {
+test("a client follows its server through every preset, and scan shares compact's keys", async (t) => {
   const keyStore = scratch("presets");
-  let own = await serve([trees]);
+  let own = await serve([trees, "--preset", "compact"]);
   t.after(() => own.stop());
   const client = await connect(own.url, { keyStore });
-  for (const preset of PRESETS) {
+  for (const preset of ["paper", "scan", "compact"]) {
     await own.stop();
     own = await serve([trees, "--preset", preset], { port: own.port });
     const found = await client.lookupMany(["ash", "oak"]);
     assert.deepEqual([found[0].map((row) => row.note), found[1]], [["two\nlines", "again"], []]);
   }
   const kept = readdirSync(keyStore).map((name) => /-(\w+)\.key$/.exec(name)?.[1]);
-  assert.deepEqual(new Set(kept), new Set(PRESETS));
+  assert.deepEqual(kept.sort(), ["compact", "paper"]);
 });
 
 test("a failed checksum is an error, is not retried, and deletes the saved keys", async (t) => {

@@ -7,8 +7,7 @@ const MARKUP = "<script>document.title='ran'</script><img src=x onerror=alert(1)
 const SIZE = /^[\d.]+ [KM]B$/;
 const KEYED = "--format csv --key name";
 const browser = await launch();
-const site = await serve([buildOui(), "--web", WEB]);
-after(() => Promise.all([browser.close(), site.stop()]));
+after(() => browser.close());
 
 /** The page, in a browser that has stored nothing. */
 async function visit(t: TestContext, url: string): Promise<Page> {
@@ -42,21 +41,25 @@ async function pointAt(page: Page, url: string): Promise<string> {
   return enter(page, "#server", url);
 }
 
-test("oui.csv gives a hit and a miss, and the page shows what the server saw", async (t) => {
-  const page = await visit(t, site.url);
-  assert.equal(page.workers().length, 1);
-  const query = page.waitForRequest(/v1\/query/);
-  assert.equal(await ask(page, "080030"), "found: 3 rows for “080030”");
-  assert.deepEqual(await cells(page, "td:nth-child(3)"), SHARERS);
-  assert.match((await page.textContent("#time"))!, /^[\d,]+ ms$/);
-  assert.match((await uploaded(page))!, SIZE);
-  const hit = (await page.textContent("#bytes"))!;
-  assert.equal(hit.replaceAll(" ", ""), (await query).postDataBuffer()!.toString("hex"));
+for (const preset of ["compact", "scan"]) {
+  test(`oui.csv under ${preset} gives a hit and a miss, and what the server saw`, async (t) => {
+    const site = await serve([buildOui(), "--web", WEB, "--preset", preset]);
+    t.after(() => site.stop());
+    const page = await visit(t, site.url);
+    assert.equal(page.workers().length, 1);
+    const query = page.waitForRequest(/v1\/query/);
+    assert.equal(await ask(page, "080030"), "found: 3 rows for “080030”");
+    assert.deepEqual(await cells(page, "td:nth-child(3)"), SHARERS);
+    assert.match((await page.textContent("#time"))!, /^[\d,]+ ms$/);
+    assert.match((await uploaded(page))!, SIZE);
+    const hit = (await page.textContent("#bytes"))!;
+    assert.equal(hit.replaceAll(" ", ""), (await query).postDataBuffer()!.toString("hex"));
 
-  assert.equal(await ask(page, "no such"), "absent: “no such” is not in the database");
-  assert.deepEqual([await cells(page), await uploaded(page)], [[], "none"]);
-  assert.equal((await page.textContent("#bytes"))!.length, hit.length);
-});
+    assert.equal(await ask(page, "no such"), "absent: “no such” is not in the database");
+    assert.deepEqual([await cells(page), await uploaded(page)], [[], "none"]);
+    assert.equal((await page.textContent("#bytes"))!.length, hit.length);
+  });
+}
 
 test("the page outlasts a new visit, a new version, an outage and lost keys", async (t) => {
   const args = [build("notes", `name,<b>note</b>\n<i>a,${MARKUP}\n`, KEYED), "--web", WEB];
@@ -94,9 +97,10 @@ test("the page outlasts a new visit, a new version, an outage and lost keys", as
 
 test("another origin's server must allow the page, and can ask it for a token", async (t) => {
   const lines = build("lines", `ash\n${MARKUP}\n`, "--lines");
+  const site = await serve([lines, "--web", WEB]);
   const closed = await serve([lines]);
   const open = await serve([lines, "--allow-origin", site.url], { token: "sesame" });
-  t.after(() => Promise.all([closed.stop(), open.stop()]));
+  t.after(() => Promise.all([site.stop(), closed.stop(), open.stop()]));
   const page = await visit(t, site.url);
   assert.equal(await pointAt(page, closed.url), "error: The server cannot be reached");
   assert.equal(await enter(page, "#server", open.url), "error: The server needs a valid token");
@@ -110,7 +114,7 @@ test("another origin's server must allow the page, and can ask it for a token", 
 
 test("an upload shows its progress, and a damaged reply deletes the keys", async (t) => {
   const set = build("set", "ash\n", "--set");
-  const server = await serve([set, "--web", WEB, "--preset", "compact"]);
+  const server = await serve([set, "--web", WEB, "--preset", "scan"]);
   const proxy = await proxyTo(server.url);
   t.after(() => (proxy.stop(), server.stop()));
   const page = await visit(t, proxy.url);

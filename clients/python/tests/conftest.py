@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 GPIR = os.environ.get("GPIR_BIN", "gpir")
-OUI = Path("/usr/share/ieee-data/oui.csv")
 # Only a test that has already failed waits this long.
 PATIENCE = 120
 
@@ -24,8 +23,11 @@ def build(database: Path, content: bytes, flags: str) -> Path:
 
 
 class Server:
-    def __init__(self, *databases: Path, address: str = "127.0.0.1:0", token: str = "") -> None:
+    def __init__(
+        self, *databases: Path, address: str = "127.0.0.1:0", token: str = "", preset: str = "auto"
+    ) -> None:
         command = [GPIR, "serve", *map(str, databases), "--listen", address, "--backend", "cpu"]
+        command += ["--preset", preset]
         env = {name: value for name, value in os.environ.items() if name != "GPIR_TOKEN"}
         if token:
             env["GPIR_TOKEN"] = token
@@ -98,7 +100,6 @@ def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
     with Server(
         build(folder / "lines", b"ash\nbirch\n\ncedar\n", "--lines"),
         build(folder / "set", b"ash\n", "--set"),
-        build(folder / "oui", OUI.read_bytes(), "--format csv --key Assignment"),
     ) as server:
         yield server
 

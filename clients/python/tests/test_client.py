@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from conftest import OUI, PATIENCE, Proxy, Server, build
+from conftest import PATIENCE, Proxy, Server, build
 
 import gpir
+
+OUI = Path("/usr/share/ieee-data/oui.csv")
 
 
 @contextmanager
@@ -24,7 +26,8 @@ def fails(kind: gpir.ErrorKind, message: str, status: int | None = None) -> Iter
     assert (error.kind, error.status, str(error)) == (kind, status, str(caught.value))
 
 
-def test_oui_agrees_with_an_independent_reading(server: Server) -> None:
+@pytest.mark.parametrize("preset", ["compact", "scan"])
+def test_oui_agrees_with_an_independent_reading(preset: str, tmp_path: Path) -> None:
     with OUI.open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     with_newline = next(row for row in rows if "\n" in row["Organization Address"])
@@ -33,10 +36,12 @@ def test_oui_agrees_with_an_independent_reading(server: Server) -> None:
     expected = [[row for row in rows if row["Assignment"] == key] for key in keys]
     assert [len(found) for found in expected] == [3, 0, 1, 1]
 
-    client = gpir.connect(f"{server.url}/oui")
-    assert (client.info.keyed, client.info.columns) == (True, list(rows[0]))
-    assert client.lookup_many(iter(keys)) == expected
-    assert list(client.lookup(f" {keys[2]} ")[0].items()) == list(with_newline.items())
+    database = build(tmp_path / "oui", OUI.read_bytes(), "--format csv --key Assignment")
+    with Server(database, preset=preset) as server:
+        client = gpir.connect(server.url)
+        assert (client.info.keyed, client.info.columns) == (True, list(rows[0]))
+        assert client.lookup_many(iter(keys)) == expected
+        assert list(client.lookup(f" {keys[2]} ")[0].items()) == list(with_newline.items())
 
 
 def test_a_member_of_a_set_has_one_empty_row(server: Server) -> None:
