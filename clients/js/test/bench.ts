@@ -1,22 +1,28 @@
-// Times the client's own work in Chromium, on oui.csv: `npm run bench`. Every answer is checked.
+// Times the client's own work in Chromium: `npm run bench`. Every answer is checked.
 
 import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
+import { basename } from "node:path";
+import { setTimeout } from "node:timers/promises";
 import { gzipSync } from "node:zlib";
 import type { BrowserContextOptions } from "playwright-core";
-import { buildOui, launch, serve, SHARERS, WEB } from "./support.js";
+import { build, buildOui, launch, serve, SHARERS, WEB } from "./support.js";
 
 const [USERS, LOOKUPS] = [5, 5];
+/** A browser's own start would share the cores with the first lookup. */
+const SETTLE_MS = 1500;
 
 type Methods = Record<string, (...args: unknown[]) => { step?: string } | undefined>;
+type Stored = BrowserContextOptions["storageState"];
 
 /** Runs in the page. It clocks every call into the module, and so leaves out the server. */
-async function measure({ origin, lookups }: { origin: string; lookups: number }) {
+async function measure([origin, sought, lookups]: readonly [string, string | number, number]) {
   const { connect } = (await import(`${origin}/src/browser.js`)) as typeof import("gpir");
   const glue = (await import(`${origin}/wasm/gpir.js`)) as { Session: { prototype: Methods } };
   const client = await connect(origin, { keyStore: "gpir" });
   let [keys, spent] = [0, 0];
-  for (const name of ["startKeys", "step", "receive"]) {
+  for (const name of ["start", "startKeys", "step", "receive"]) {
     const method = glue.Session.prototype[name];
     glue.Session.prototype[name] = function (...args) {
       const start = performance.now();
@@ -29,52 +35,54 @@ async function measure({ origin, lookups }: { origin: string; lookups: number })
   const runs = [];
   for (let run = 0; run < lookups; run++) {
     spent = 0;
-    const rows = await client.lookup("080030");
-    runs.push({ spent, names: rows.map((row) => row["Organization Name"]) });
+    const found =
+      typeof sought === "string"
+        ? (await client.lookup(sought)).map((row) => row["Organization Name"])
+        : [...(await client.get(sought))];
+    runs.push({ spent, found });
   }
   return { keys, runs };
 }
 
-const server = await serve([buildOui(), "--web", WEB, ...process.argv.slice(2)]);
-const [keys, firstLookups, laterLookups]: number[][] = [[], [], []];
-let version = "";
-
-/** Each visit has a new browser, which has compiled nothing. It gives what the browser stored. */
-async function visit(storageState?: BrowserContextOptions["storageState"]) {
+/** Each visit has a new browser, which has compiled nothing. */
+async function visit(url: string, sought: string | number, storageState?: Stored) {
   const browser = await launch();
   const page = await browser.newPage({ storageState });
-  await page.goto(`${server.url}/healthz`);
-  const measured = await page.evaluate(measure, { origin: server.url, lookups: LOOKUPS });
-  if (storageState) assert.equal(measured.keys, 0);
-  else keys.push(measured.keys);
-  measured.runs.forEach(({ spent, names }, at) => {
-    assert.deepEqual(names, SHARERS);
-    (at === 0 ? firstLookups : laterLookups).push(spent);
-  });
+  await page.goto(`${url}/healthz`);
+  await setTimeout(SETTLE_MS);
+  const measured = await page.evaluate(measure, [url, sought, LOOKUPS] as const);
   const stored = await page.context().storageState({ indexedDB: true });
-  version = browser.version();
   await browser.close();
-  return stored;
+  return { ...measured, stored };
 }
-
-for (let user = 0; user < USERS; user++) await visit(await visit());
-const { preset } = (await (await fetch(`${server.url}/v1/info`)).json()) as { preset: string };
-await server.stop();
 
 function summary(times: number[]) {
   const sorted = times.map((time) => Number(time.toFixed(1))).sort((a, b) => a - b);
   return { least: sorted[0], median: sorted[sorted.length >> 1], most: sorted.at(-1) };
 }
 
+async function report(file: string, preset: string, sought: string | number, expected: unknown[]) {
+  const server = await serve([file, "--web", WEB, "--preset", preset]);
+  const [keys, first, later]: number[][] = [[], [], []];
+  for (let user = 0; user < USERS; user++) {
+    const fresh = await visit(server.url, sought);
+    const returning = await visit(server.url, sought, fresh.stored);
+    assert.equal(returning.keys, 0);
+    keys.push(fresh.keys);
+    for (const [at, { spent, found }] of [...fresh.runs.entries(), ...returning.runs.entries()]) {
+      assert.deepEqual(found, expected);
+      (at === 0 ? first : later).push(spent);
+    }
+  }
+  await server.stop();
+  const times = { keys_ms: summary(keys), first_ms: summary(first), later_ms: summary(later) };
+  console.log(JSON.stringify({ database: basename(file), preset, ...times }));
+}
+
 const module = readFileSync(`${WEB}/wasm/gpir_bg.wasm`);
-console.log(
-  JSON.stringify({
-    chromium: version,
-    preset,
-    keys_ms: summary(keys),
-    first_lookup_ms: summary(firstLookups),
-    later_lookup_ms: summary(laterLookups),
-    module_bytes: module.length,
-    module_gzip_bytes: gzipSync(module).length,
-  }),
-);
+console.log(JSON.stringify({ module_bytes: module.length, gzip_bytes: gzipSync(module).length }));
+for (const preset of ["compact", "scan"]) await report(buildOui(), preset, "080030", SHARERS);
+// This has the widest slabs that there are, so a larger database costs a client no more to scan.
+const records = randomBytes(512 << 20);
+const wide = build("512MiB", records, "--record-size 2000");
+await report(wide, "scan", 1000, [...records.subarray(2_000_000, 2_002_000)]);

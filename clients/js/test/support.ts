@@ -26,11 +26,11 @@ export const SHARERS = ["NETWORK RESEARCH CORPORATION", "ROYAL MELBOURNE INST OF
 
 export const scratch = (name: string) => join(folder, name);
 
-export function gpir(args: string[], input = ""): string {
+export function gpir(args: string[], input: string | Buffer = ""): string {
   return execFileSync(GPIR, args, { input, stdio: "pipe", encoding: "utf8" });
 }
 
-export function build(name: string, input: string, flags: string): string {
+export function build(name: string, input: string | Buffer, flags: string): string {
   gpir(["build", "-", "-o", scratch(name), ...flags.split(" ")], input);
   return scratch(name);
 }
