@@ -75,10 +75,12 @@ impl KeyPair {
 }
 
 impl Preset {
-    /// Every preset, with the name under which its keys for the origin `server` are kept.
+    /// Each preset that has keys of its own, with the name to keep them under for the origin
+    /// `server`.
     pub fn key_files(server: &str) -> impl Iterator<Item = (Self, String)> + use<> {
         let stem = hex::encode(&wire::id(server.as_bytes())[..16]);
-        Self::ALL.into_iter().map(move |preset| (preset, format!("{stem}-{preset}.key")))
+        let presets = Self::ALL.into_iter().filter(|&preset| preset.keys() == preset);
+        presets.map(move |preset| (preset, format!("{stem}-{preset}.key")))
     }
 }
 

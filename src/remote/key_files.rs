@@ -30,7 +30,7 @@ impl KeyFiles {
         let folder = folder.map_err(Error::file("keep keys in", &self.folder))?;
         expect_private(&self.folder, &folder, "run `chmod 700` on it")?;
 
-        for preset in Preset::ALL {
+        for &preset in self.names.keys() {
             let path = self.path(preset);
             let (metadata, saved) = match read(&path) {
                 Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
