@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Print one batch's DRAM traffic for each tree level, under both kinds of kernel.
+"""Print one batch's DRAM traffic for each tree level of `compact`, under both kinds of kernel.
 
 Needs a CUDA device and Nsight Compute (ncu). GPIR_BIN names the gpir binary.
 """
@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("--batch", default="32")
     args = parser.parse_args()
     gpir = os.environ.get("GPIR_BIN", "gpir")
-    flags = ["--backend", "cuda", "--batch", args.batch]
+    flags = ["--backend", "cuda", "--preset", "compact", "--batch", args.batch]
     info = [gpir, "info", args.db, "--plan", "--json", *flags]
     described = subprocess.run(info, check=False, stdout=subprocess.PIPE)
     if described.returncode != 0:
