@@ -153,6 +153,15 @@ impl Error {
         }
     }
 
+    /// The text for a later [`Device`](Self::Device) error that repeats this one.
+    #[cfg(any(feature = "service", feature = "cuda"))]
+    pub(crate) fn into_cause(self) -> String {
+        match self {
+            Self::Device(cause) => cause,
+            other => other.to_string(),
+        }
+    }
+
     /// An adapter for `map_err` that names the file and what was tried on it.
     #[cfg(any(feature = "server", feature = "http"))]
     pub(crate) fn file(

@@ -9,7 +9,7 @@
 //! - **lanes**: `plan.table().lanes()` results of RowSel, which the tournament folds in place.
 
 use super::grid::GridReport;
-use super::plan::{Plan, RowSelKernel, TreeKernels};
+use super::plan::{Plan, RowSelKernel, TreeKernels, working_set};
 use super::profile::Profile;
 use super::shape::{Level, Round, Shape};
 use super::wire;
@@ -47,6 +47,30 @@ impl Step {
             Self::FoldRound(..) => 2,
             Self::Finish => 3,
             Self::Scan => 4,
+        }
+    }
+
+    /// For a level of a tree: one query's nodes, and the digits of each.
+    pub fn nodes_and_digits(self, plan: &Plan) -> Option<(usize, usize)> {
+        match self {
+            Self::ExpandLevel(level, _) => Some((level.nodes, plan.expand_digits())),
+            Self::CompleteSelectors(_) => Some((plan.shape.bit_slots(), plan.expand_digits())),
+            Self::FoldRound(round, _) => {
+                Some((plan.shape.planes * round.pairs, plan.fold_digits()))
+            }
+            Self::Scan | Self::UnpackQuery | Self::RowSelect | Self::Finish => None,
+        }
+    }
+
+    /// The same step, with the kernels that suit this many queries.
+    pub fn with_kernels_for(self, plan: &Plan, queries: usize) -> Self {
+        let Some((nodes, digits)) = self.nodes_and_digits(plan) else { return self };
+        let kernels = plan.kernels_for(working_set(nodes, queries, digits));
+        match self {
+            Self::ExpandLevel(level, _) => Self::ExpandLevel(level, kernels),
+            Self::CompleteSelectors(_) => Self::CompleteSelectors(kernels),
+            Self::FoldRound(round, _) => Self::FoldRound(round, kernels),
+            other => other,
         }
     }
 }

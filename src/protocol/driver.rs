@@ -3,7 +3,7 @@
 use super::backend::{Backend, IN_FLIGHT, Output, Phases, Step, input};
 use super::copy;
 use super::layout::Layout;
-use super::plan::{Plan, working_set};
+use super::plan::{Plan, TreeKernels};
 use super::shape::Shape;
 use super::wire;
 use crate::rlwe::mask::Seed;
@@ -26,22 +26,17 @@ pub struct Answers {
 
 /// The steps that answer a batch of this size.
 pub fn steps(plan: &Plan, batch: usize) -> Vec<Step> {
-    let shape = &plan.shape;
-    let kernels = |nodes, digits| plan.kernels_for(working_set(nodes, batch, digits));
+    let (shape, unchosen) = (&plan.shape, TreeKernels::Stage);
     let mut steps = Vec::from_iter(shape.scans().then_some(Step::Scan));
     steps.push(Step::UnpackQuery);
-    for level in shape.levels() {
-        steps.push(Step::ExpandLevel(level, kernels(level.nodes, plan.expand_digits())));
-    }
+    steps.extend(shape.levels().map(|level| Step::ExpandLevel(level, unchosen)));
     if shape.folds() > 0 {
-        steps.push(Step::CompleteSelectors(kernels(shape.bit_slots(), plan.expand_digits())));
+        steps.push(Step::CompleteSelectors(unchosen));
     }
     steps.push(Step::RowSelect);
-    for round in shape.rounds() {
-        steps.push(Step::FoldRound(round, kernels(shape.planes * round.pairs, plan.fold_digits())));
-    }
+    steps.extend(shape.rounds().map(|round| Step::FoldRound(round, unchosen)));
     steps.push(Step::Finish);
-    steps
+    steps.into_iter().map(|step| step.with_kernels_for(plan, batch)).collect()
 }
 
 /// Makes a batch's upload, from each query's key slot and its part for this table.

@@ -76,13 +76,14 @@ impl<'a> Reader<'a> {
         if reader.array()? != *layout {
             return Err(Error::StaleLayout);
         }
-        let used = tables[0].preset;
-        if preset != used {
-            return Err(
-                kind.malformed(format!("made for preset {preset}, but the database uses {used}"))
-            );
+        if preset != tables[0].preset {
+            return Err(reader.wrong_preset(preset, tables[0].preset));
         }
         Ok(reader)
+    }
+
+    fn wrong_preset(&self, found: Preset, used: Preset) -> Error {
+        self.kind.malformed(format!("made for preset {found}, but the database uses {used}"))
     }
 
     pub fn array<const BYTES: usize>(&mut self) -> Result<[u8; BYTES]> {
@@ -155,8 +156,7 @@ impl<'a> Keys<'a> {
     pub fn read(message: &'a [u8], preset: Preset) -> Result<Self> {
         let (mut reader, found) = Reader::open(Kind::Keys, message)?;
         if found != preset.keys() {
-            return Err(Kind::Keys
-                .malformed(format!("made for preset {found}, but the database uses {preset}")));
+            return Err(reader.wrong_preset(found, preset));
         }
         let seed = reader.array()?;
         reader.body(Self::body_bytes(preset))?;

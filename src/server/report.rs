@@ -92,18 +92,14 @@ impl PlanReport {
 
     fn add_work(&mut self, table: usize, plan: &Plan) {
         let (shape, batch) = (&plan.shape, plan.max_batch);
-        let level = |step| {
+        let level = |step: Step| {
             let (name, kernels) = match step {
                 Step::ExpandLevel(level, kernels) => (format!("expand {}", level.index), kernels),
                 Step::CompleteSelectors(kernels) => ("selectors".into(), kernels),
                 Step::FoldRound(round, kernels) => (format!("fold {}", round.index), kernels),
                 Step::Scan | Step::UnpackQuery | Step::RowSelect | Step::Finish => return None,
             };
-            let (nodes, digits) = match step {
-                Step::ExpandLevel(level, _) => (level.nodes, plan.expand_digits()),
-                Step::FoldRound(round, _) => (shape.planes * round.pairs, plan.fold_digits()),
-                _ => (shape.bit_slots(), plan.expand_digits()),
-            };
+            let (nodes, digits) = step.nodes_and_digits(plan)?;
             Some(TreeLevel {
                 table,
                 name,

@@ -199,10 +199,7 @@ impl Fault {
 
     fn raise(&self, error: Error) {
         error!("unhealthy: {error}");
-        self.first.get_or_init(|| match error {
-            Error::Device(cause) => cause,
-            other => other.to_string(),
-        });
+        self.first.get_or_init(|| error.into_cause());
     }
 
     fn check(&self) -> Result<()> {

@@ -4,7 +4,7 @@
 use crate::protocol::backend::{Array, Step};
 use crate::protocol::driver;
 use crate::protocol::grid::{Block, LinkReport, share};
-use crate::protocol::plan::{CIPHERTEXT_BYTES, Plan, working_set};
+use crate::protocol::plan::{CIPHERTEXT_BYTES, Plan};
 use crate::protocol::shape::Round;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -138,23 +138,16 @@ impl Builder<'_> {
 
     /// A shard's part of these steps, with the kernels that suit its size.
     fn task(&self, shard: usize, steps: &[Step], queries: Range<usize>) -> Task {
-        let (plan, shape) = (self.plan, &self.plan.shape);
-        let kernels = |nodes, digits| plan.kernels_for(working_set(nodes, queries.len(), digits));
         let own = |&step: &Step| match step {
-            Step::ExpandLevel(level, _) => {
-                Some(Step::ExpandLevel(level, kernels(level.nodes, plan.expand_digits())))
-            }
-            Step::CompleteSelectors(_) => {
-                Some(Step::CompleteSelectors(kernels(shape.bit_slots(), plan.expand_digits())))
-            }
-            Step::FoldRound(round, _) => {
+            Step::FoldRound(round, kernels) => {
                 let round = self.blocks[shard].round(round);
-                let kernels = kernels(shape.planes * round.pairs, plan.fold_digits());
                 (round.pairs > 0).then_some(Step::FoldRound(round, kernels))
             }
             other => Some(other),
         };
-        Task { shard, steps: steps.iter().filter_map(own).collect(), queries }
+        let steps = steps.iter().filter_map(own);
+        let steps = steps.map(|step| step.with_kernels_for(self.plan, queries.len())).collect();
+        Task { shard, steps, queries }
     }
 
     /// Each shard scans its own slabs for every query, so nothing travels.

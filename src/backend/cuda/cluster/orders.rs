@@ -72,10 +72,7 @@ impl Leader {
     }
 
     fn fail(&self, error: Error) -> Error {
-        self.nccl.abort(match error {
-            Error::Device(cause) => cause,
-            other => other.to_string(),
-        })
+        self.nccl.abort(error.into_cause())
     }
 
     /// Gives some workers an order, does `own` while they carry it out, and takes their answers.
