@@ -80,9 +80,7 @@ impl Hosted {
     fn replace(&self, loader: &Loader, loaded: &mut Loaded) -> Result<()> {
         let Some(source) = loaded.source.reopen()? else { return Ok(()) };
         let Some(old) = &loaded.running else { return loader.fault.check() };
-        if source.database.layout(loader.options.engine.preset)?.version()
-            == old.version.layout.version()
-        {
+        if source.database.version() == old.version.layout.version() {
             info!("{:?} is unchanged", self.name);
         } else {
             let running = match self.load(loader, &source.database, 0) {

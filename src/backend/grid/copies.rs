@@ -15,13 +15,33 @@ pub struct Copies {
     copies: Vec<Box<dyn Backend>>,
     /// For each batch in flight, how many copies have a share of it.
     in_flight: VecDeque<usize>,
-    /// Each copy's input in the last batch.
-    last: Vec<Vec<u32>>,
+    /// The last batch's input.
+    last: Vec<u32>,
 }
 
 impl Copies {
     pub fn new(plan: Plan, copies: Vec<Box<dyn Backend>>) -> Self {
         Self { plan, copies, in_flight: VecDeque::new(), last: Vec::new() }
+    }
+
+    /// Each copy that has a share of the last batch, with its number of queries and their input.
+    fn shares(&mut self) -> impl ExactSizeIterator<Item = (&mut Box<dyn Backend>, usize, &[u32])> {
+        let (stride, words) = (input::stride(&self.plan.shape), &self.last);
+        let batch = words.len() / stride;
+        let busy = batch.min(self.copies.len());
+        self.copies[..busy].iter_mut().enumerate().map(move |(index, copy)| {
+            let queries = share(batch, index, busy);
+            (copy, queries.len(), &words[queries.start * stride..queries.end * stride])
+        })
+    }
+
+    fn start(&mut self, words: usize, write: &dyn Fn(&mut [u32])) -> Result<()> {
+        self.last.resize(words, 0);
+        write(&mut self.last);
+        let busy = self.shares().len();
+        self.shares().try_for_each(|(copy, queries, input)| copy.submit(queries, input))?;
+        self.in_flight.push_back(busy);
+        Ok(())
     }
 }
 
@@ -36,16 +56,17 @@ impl Backend for Copies {
         copies.try_for_each(|copy| copy.prepare(batch, steps, profile))
     }
 
-    fn submit(&mut self, batch: usize, words: &[u32]) -> Result<()> {
-        let (stride, busy) = (input::stride(&self.plan.shape), batch.min(self.copies.len()));
-        self.last.clear();
-        for (index, copy) in self.copies[..busy].iter_mut().enumerate() {
-            let queries = share(batch, index, busy);
-            self.last.push(words[queries.start * stride..queries.end * stride].to_vec());
-            copy.submit(queries.len(), &self.last[index])?;
-        }
-        self.in_flight.push_back(busy);
-        Ok(())
+    fn submit(&mut self, _: usize, input: &[u32]) -> Result<()> {
+        self.start(input.len(), &|last| last.copy_from_slice(input))
+    }
+
+    fn submit_with(
+        &mut self,
+        _: usize,
+        room: &mut [u32],
+        write: &dyn Fn(&mut [u32]),
+    ) -> Result<()> {
+        self.start(room.len(), write)
     }
 
     fn works_in_submit(&self) -> bool {
@@ -65,12 +86,11 @@ impl Backend for Copies {
     }
 
     fn shard_times(&mut self) -> Result<Vec<Duration>> {
-        let stride = input::stride(&self.plan.shape);
-        let time = |(copy, input): (&mut Box<dyn Backend>, &Vec<u32>)| {
-            copy.submit(input.len() / stride, input)?;
+        let time = |(copy, queries, input): (&mut Box<dyn Backend>, _, &[u32])| {
+            copy.submit(queries, input)?;
             Ok(copy.collect()?.phases.total())
         };
-        self.copies.iter_mut().zip(&self.last).map(time).collect()
+        self.shares().map(time).collect()
     }
 
     #[cfg(test)]
