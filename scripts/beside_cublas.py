@@ -15,7 +15,7 @@ from typing import Any
 
 SLAB_ROWS = 2048
 KEY_COLUMNS = 8192
-# A matrix of more slabs than this has more than 2^31 bytes.
+# This keeps each matrix below 2^31 bytes.
 SLABS_A_CALL = 22
 REPEATS = 20
 

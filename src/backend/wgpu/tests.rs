@@ -109,7 +109,7 @@ fn every_scan_matches_the_reference() {
     every_scan(&with_limits(default_limits()));
 }
 
-/// A squad for each query, and two pages of slots, and a page for each piece of the table.
+/// A squad for each query, and two pages of slots, and a page for every two pieces of the table.
 #[test]
 fn a_scan_can_span_bindings() {
     let device = with_limits(tiny(10, 7));
