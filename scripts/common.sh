@@ -11,8 +11,9 @@ die() {
 
 has() { command -v "$1" >/dev/null; }
 
+# Prints a command, with the time, and runs it.
 run() {
-    echo "==> $*" >&2
+    echo "==> $(date +%T) $*" >&2
     "$@"
 }
 
@@ -29,23 +30,9 @@ use_installed_tools() {
     done
 }
 
-# Starts a command in the background. Its output goes to the file $1, for `finish_job` to show. The
-# job has its own process group, so that `stop_job` reaches all that it starts.
-start_job() {
-    job_log=$1
-    set -m
-    "${@:2}" </dev/null &>"$job_log" &
-    job=$!
-    set +m
+# Sets Go up to build with cgo, and to download nothing. Every command gets -race, so that the
+# standard library is compiled only once.
+use_go() {
+    export CGO_ENABLED=1 CC=${CC:-cc} GOFLAGS='-race -buildvcs=false' GOTOOLCHAIN=local GOPROXY=off
+    export GOCACHE=$target/go/build STATICCHECK_CACHE=$target/go/staticcheck
 }
-
-# Waits for the job, shows its output, and fails if it did.
-finish_job() {
-    local status=0
-    wait "$job" || status=$?
-    job=
-    cat "$job_log" >&2
-    return "$status"
-}
-
-stop_job() { [[ -z ${job:-} ]] || kill -- "-$job" 2>/dev/null || true; }
