@@ -1,7 +1,7 @@
 //! The crate's one error type.
 
 use crate::plural::counted;
-use crate::{FieldType, Mode};
+use crate::{FieldType, Mode, OprfPublicKey};
 use bytesize::ByteSize;
 use std::path::PathBuf;
 
@@ -85,6 +85,21 @@ pub enum Error {
     /// A client with stored keys was used after a failed checksum.
     #[error("this client discarded its secret after a failed checksum; make a new client")]
     SecretDiscarded,
+    /// The server's OPRF reply does not prove that it used the key that its layout names.
+    #[error(
+        "the server's OPRF proof is not valid: it used another key than its layout names, or its \
+         reply is damaged"
+    )]
+    OprfProof,
+    /// The layout does not have the OPRF public key that the client pinned.
+    #[error("the client pinned the OPRF public key {pinned}, but {}", found_public_key(*found))]
+    #[non_exhaustive]
+    OprfPin {
+        /// The key that the client requires.
+        pinned: OprfPublicKey,
+        /// The layout's key. `None` if the database is not encrypted.
+        found: Option<OprfPublicKey>,
+    },
     /// A server answered with an error, or asked for more retries than a client makes.
     #[error("the server answered with status {status}: {text}")]
     #[non_exhaustive]
@@ -108,7 +123,7 @@ pub enum Error {
         cause: String,
     },
     /// The file that keeps a client's secret and evaluation keys, or its folder, is damaged or
-    /// unsafe.
+    /// unsafe. Also a file that holds no valid OPRF key, or that a new one would replace.
     #[error("{path:?} {problem}")]
     #[non_exhaustive]
     KeyFile {
@@ -159,6 +174,16 @@ fn other_modes(declined: Mode) -> &'static str {
     }
 }
 
+/// What a layout has in place of the pinned OPRF public key.
+fn found_public_key(found: Option<OprfPublicKey>) -> String {
+    match found {
+        Some(key) => {
+            format!("the server's database has {key}; ask its owner if the key has changed")
+        }
+        None => "the server's database is not encrypted".into(),
+    }
+}
+
 /// What a key of this type must look like.
 fn valid_key(key_type: FieldType) -> &'static str {
     match key_type {
@@ -176,7 +201,9 @@ impl Error {
             Self::Usage(_) | Self::InvalidKey { .. } | Self::OverLimit(_) => "usage",
             Self::Connection { .. } => "connection",
             Self::Refused { .. } | Self::ModeNotOffered { .. } => "refused",
-            Self::Malformed { .. } | Self::StaleLayout => "malformed",
+            Self::Malformed { .. } | Self::StaleLayout | Self::OprfProof | Self::OprfPin { .. } => {
+                "malformed"
+            }
             Self::OutOfRange { .. } => "out-of-range",
             Self::Checksum => "checksum",
             Self::SecretDiscarded => "secret-discarded",

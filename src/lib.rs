@@ -18,12 +18,14 @@
 //! # Ok::<(), gpir::Error>(())
 //! ```
 //!
-//! For a keyed database, use [`Client::lookup_key`] and [`Client::decode_rows`] instead.
+//! For a keyed database, use [`Client::lookup_key`] and [`Client::decode_rows`] instead. If it is
+//! encrypted, start with an [`OprfRound`].
 //!
 //! Layouts, evaluation keys, queries and replies are opaque bytes, and any transport can carry
 //! them. Over HTTP, [`Session`] is a client with no I/O, and `Remote` (feature `http`) is a
-//! blocking client. The crate hides the index or key from the server. It does not hide the database
-//! from clients, nor prove that a server tells the truth about its data. It has not been audited.
+//! blocking client. The crate hides the index or key from the server. It hides a database from its
+//! clients only if that is encrypted, and it does not prove that a server tells the truth about its
+//! data. It has not been audited.
 //!
 //! With `default-features = false` the crate is the client alone. The feature `server` adds
 //! databases and the CPU backend, and `cuda` and `wgpu` add theirs. `service` adds the HTTP server.
@@ -64,11 +66,13 @@ pub use client::exchange::{Request, Response};
 #[cfg(feature = "http")]
 pub use client::http::{ListedDatabase, Remote, RemoteOptions};
 pub use client::lookup::{Client, Lookup};
+pub use client::oprf::OprfRound;
 pub use client::session::{MAX_PADDING, Session, Step};
 pub use error::{Error, Result};
 pub use protocol::keyword::{Field, FieldType, Key, Row};
 pub use protocol::layout::{Layout, MAX_RECORD_BYTES};
 pub use protocol::mode::Mode;
+pub use protocol::oprf::{MAX_OPRF_ELEMENTS, OprfOutput, OprfPublicKey};
 pub use rlwe::Preset;
 #[cfg(feature = "service")]
 pub use service::{Service, ServiceOptions};
@@ -77,7 +81,7 @@ pub use service::{Service, ServiceOptions};
 pub use {
     backend::grid::Sharding,
     backend::{BackendKind, DeviceInfo, devices},
-    database::{Changes, Database, Format, LongValue, Probe, RecordSizes, Summary},
+    database::{Changes, Database, Encryption, Format, LongValue, Probe, RecordSizes, Summary},
     engine::backend::Ceilings,
     engine::driver::Answers,
     engine::grid::{Expansion, GridReport, LinkReport, ShardReport},
@@ -85,5 +89,6 @@ pub use {
     engine::plan::{MAX_BATCH, RowSelKernel, TreeKernels},
     engine::profile::Profile,
     input::{Keying, MAX_KEY_BYTES, Syntax, read_key_lines, read_keys},
+    protocol::oprf::OprfKey,
     server::{CardFit, Options, PlanReport, Progress, Server, TreeLevel, Tuning, fit_cards, tune},
 };

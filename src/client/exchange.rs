@@ -1,9 +1,11 @@
 //! A client's HTTP requests and their responses, as values.
 
 use super::lookup::{Client, Lookup};
+use super::oprf::OprfRound;
 use crate::protocol::layout::Layout;
 use crate::protocol::limits::Framing;
 use crate::protocol::mode::Mode;
+use crate::protocol::oprf;
 use crate::protocol::wire::{self, MessageType};
 use crate::{Error, Result};
 use std::time::Duration;
@@ -48,6 +50,13 @@ impl Request {
     /// The upload of a client's evaluation keys. A stateless client has none to upload.
     pub fn keys(client: &Client) -> Self {
         Self::new("/v1/keys", client.key_id(), Some(client.keys().to_vec()))
+    }
+
+    /// The OPRF request that comes before a client's queries to an encrypted database.
+    pub fn oprf(client: &Client, round: &OprfRound) -> Self {
+        let mut request = Self::new("/v1/oprf", client.key_id(), Some(round.request().to_vec()));
+        request.response_limit += oprf::messages::reply_bytes(round.elements());
+        request
     }
 
     /// The queries of some of a client's lookups.

@@ -8,6 +8,8 @@ use crate::protocol::keyword::{Key, KeyHash, Row};
 use crate::protocol::layout::Layout;
 use crate::protocol::limits::Framing;
 use crate::protocol::mode::QueryKind;
+use crate::protocol::oprf::OprfOutput;
+use crate::protocol::oprf::cipher::ValueKey;
 use crate::protocol::seal::Seal;
 use crate::protocol::wire;
 use crate::rlwe::mask::Seed;
@@ -34,6 +36,8 @@ pub struct Lookup {
     target: Zeroizing<u128>,
     /// Whether `target` is random, because the caller's index is out of range or its key is invalid.
     is_random: bool,
+    /// In an encrypted database, the key of the entry's value.
+    value_key: Option<ValueKey>,
     /// The cell that the query asks for, in each table.
     cells: Zeroizing<Vec<u64>>,
     decryptor: Decryptor,
@@ -152,12 +156,26 @@ impl Client {
     /// Any key gives an ordinary query, however long it is. If it is not of the database's
     /// [type](Layout::key_type), [`decode_rows`](Self::decode_rows) reports that. A server could
     /// otherwise change the type and watch who falls silent.
+    ///
+    /// An encrypted database gives [`Error::Usage`]: use [`lookup_output`](Self::lookup_output).
     pub fn lookup_by(&self, key: Key) -> Result<Lookup> {
         let key_type = self.layout.key_type().unwrap_or_default();
         self.lookup_hash_or_random(key.hash(key_type, self.layout.ignores_case()))
     }
 
-    /// The lookup of a hash. Without one, it is the lookup of an invalid key.
+    /// Starts a lookup in an encrypted database, with a key's output from an
+    /// [`OprfRound`](crate::OprfRound). Fails with [`Error::StaleLayout`] if that round was for
+    /// another OPRF key, or for another way to match keys.
+    pub fn lookup_output(&self, output: &OprfOutput) -> Result<Lookup> {
+        if self.layout.expect_oprf_scope()? != output.scope {
+            return Err(Error::StaleLayout);
+        }
+        let value_key = Some(output.secret.value_key.clone());
+        let lookup = self.lookup_entry(*output.secret.hash)?;
+        Ok(Lookup { is_random: output.is_random, value_key, ..lookup })
+    }
+
+    /// The lookup of a plain hash. Without one, it is the lookup of an invalid key.
     pub(crate) fn lookup_hash_or_random(&self, hash: Option<KeyHash>) -> Result<Lookup> {
         let lookup = self.lookup_hash(hash.unwrap_or(random_target()?))?;
         Ok(Lookup { is_random: hash.is_none(), ..lookup })
@@ -166,6 +184,14 @@ impl Client {
     /// For `gpir bench`, which knows a database's hashes but not its keys.
     #[doc(hidden)]
     pub fn lookup_hash(&self, hash: KeyHash) -> Result<Lookup> {
+        if self.layout.oprf_public_key().is_some() {
+            return Err(needs_oprf_round());
+        }
+        self.lookup_entry(hash)
+    }
+
+    /// The lookup of the entry that is stored under this hash.
+    pub(crate) fn lookup_entry(&self, hash: KeyHash) -> Result<Lookup> {
         let seeds = self.layout.tables.iter().map(|_| fresh_seed()).collect::<Result<Vec<_>>>()?;
         self.lookup_hash_with(hash, &seeds, &mut Sampler::new()?)
     }
@@ -205,7 +231,14 @@ impl Client {
                 (Decryptor::Stateless(decryptor), query)
             }
         };
-        Ok(Lookup { target: target.into(), is_random: false, cells, decryptor, query })
+        Ok(Lookup {
+            target: target.into(),
+            is_random: false,
+            value_key: None,
+            cells,
+            decryptor,
+            query,
+        })
     }
 
     /// The record that a reply holds.
@@ -238,14 +271,34 @@ impl Client {
     /// What [`decode_rows`](Self::decode_rows) gives, with no effect on the secret.
     pub(crate) fn read_rows(&self, lookup: &Lookup, reply: &[u8]) -> Result<Vec<Row>> {
         self.layout.expect_keyed(true)?;
+        if self.layout.oprf_public_key().is_some() && lookup.value_key.is_none() {
+            return Err(needs_oprf_round());
+        }
         let rows = self.open(lookup, reply, |layout, buckets| {
-            bucket::find(layout.keyed()?.0, *lookup.target, buckets)
+            let (schema, _) = layout.keyed()?;
+            match (bucket::find(*lookup.target, buckets)?, &lookup.value_key) {
+                (None, _) => Some(Vec::new()),
+                (Some(value), None) => schema.rows(value).ok(),
+                (Some(stored), Some(value_key)) => value_key.rows(schema, stored),
+            }
         })?;
         if lookup.is_random {
             let expected = self.layout.key_type().unwrap_or_default();
             return Err(Error::InvalidKey { position: 0, expected });
         }
         Ok(rows)
+    }
+
+    /// The ciphertext that a reply of an encrypted database holds for its entry, or `None` if that
+    /// is absent. If the lookup has the value's key, the ciphertext must decrypt to valid rows.
+    pub(crate) fn read_ciphertext(&self, lookup: &Lookup, reply: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.open(lookup, reply, |layout, buckets| {
+            let stored = bucket::find(*lookup.target, buckets)?;
+            if let Some((stored, value_key)) = stored.zip(lookup.value_key.as_ref()) {
+                value_key.rows(layout.keyed()?.0, stored)?;
+            }
+            Some(stored.map(<[u8]>::to_vec))
+        })
     }
 
     /// Wipes the long-term secret if `error` is a failed checksum.
@@ -296,9 +349,18 @@ impl Client {
     }
 }
 
+/// The error for a lookup in an encrypted database that skips the OPRF, and so would always miss.
+fn needs_oprf_round() -> Error {
+    Error::Usage(
+        "this database is encrypted, so a lookup starts with an OPRF round: use `Session` or \
+         `Remote`, or `OprfRound` and then `Client::lookup_output`"
+            .into(),
+    )
+}
+
 /// What to ask for in place of a target that no database has. If it were fixed, a server could
 /// corrupt that one cell, and so count dummies and indices out of range.
-fn random_target() -> Result<u128> {
+pub fn random_target() -> Result<u128> {
     let seed = Zeroizing::new(fresh_seed()?);
     Ok(u128::from_le_bytes(*seed.first_chunk().expect("a seed has 32 bytes")))
 }

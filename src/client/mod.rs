@@ -9,6 +9,7 @@ pub mod http;
 pub mod keys;
 pub mod lookup;
 mod mode_choice;
+pub mod oprf;
 mod scheme;
 pub mod session;
 mod stateless;

@@ -113,7 +113,8 @@ impl Database {
         };
         let (bucketings, planes) =
             buckets.iter().map(|table| (table.bucketing, table.planes)).unzip();
-        let packing = Packing::Keyed { schema: entries.index.schema.clone(), bucketings };
+        let (schema, oprf_public_key) = (entries.index.schema.clone(), self.oprf_public_key());
+        let packing = Packing::Keyed { schema, bucketings, oprf_public_key };
         Ok(Some(PackedRecords { packing, planes, buckets: buckets.into() }))
     }
 

@@ -1,7 +1,7 @@
 //! Turning an input into a database's data and header, as a stream.
 
 use super::file::{Header, Kind, Sink};
-use super::{Format, RecordSizes, Summary, keyed};
+use super::{Encryption, Format, RecordSizes, Summary, keyed};
 use crate::input::{Folder, Keying, Source, copy_lines, copy_records};
 use crate::{Error, Result};
 use std::io::Read;
@@ -12,9 +12,11 @@ const PIECE_BYTES: usize = 4 << 20;
 
 /// Converts `input` to a database's data, passes that to `sink`, and returns the header for it.
 /// A large keyed input is sorted through a temporary file in `folder`, or in memory without one.
+/// Only a keyed input takes `encryption`.
 pub fn copy(
     input: impl Read,
     format: &Format,
+    encryption: Option<Encryption>,
     folder: Option<&Path>,
     sink: Sink,
 ) -> Result<(Header, Summary)> {
@@ -33,7 +35,7 @@ pub fn copy(
             Ok((Kind::Lines, Summary::of(sizes)))
         }
         Format::Keyed(ref keying) => {
-            keyed::copy(Source::Stream(Box::new(input)), keying, folder, emit)
+            keyed::copy(Source::Stream(Box::new(input)), keying, encryption, folder, emit)
         }
     })?;
     if summary.records == 0 {
@@ -52,10 +54,12 @@ pub fn copy(
 pub fn copy_folder(
     files: Folder,
     keying: &Keying,
+    encryption: Option<Encryption>,
     folder: &Path,
     sink: Sink,
 ) -> Result<(Header, Summary)> {
-    let produce = |emit: Sink| keyed::copy(Source::Folder(files), keying, Some(folder), emit);
+    let produce =
+        |emit: Sink| keyed::copy(Source::Folder(files), keying, encryption, Some(folder), emit);
     let (header, summary) = hashed(sink, produce)?;
     if summary.records == 0 {
         let cause = "the folder has no files, and a database needs at least one record";

@@ -26,10 +26,20 @@ pub enum Kind {
     /// Entries, and then a JSON description of this many bytes.
     Keyed {
         description_bytes: usize,
-        /// Whether it was built with options that release 0.1.0 lacks. That release refuses such a
-        /// file by its kind, and asks for a newer gpir.
-        extended: bool,
+        features: Features,
     },
+}
+
+/// What a reader of keyed data must know, with its kind's number in the header. An earlier release
+/// refuses a later kind by that number, and asks for a newer gpir.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Features {
+    /// Only what release 0.1.0 knows.
+    Basic = 3,
+    /// Options for the input that release 0.1.0 lacks.
+    Extended = 4,
+    /// Encrypted entries, with any options.
+    Encrypted = 5,
 }
 
 pub struct Header {
@@ -56,8 +66,8 @@ impl Header {
         let (kind, size) = match self.kind {
             Kind::Records(size) => (1u16, size as u32),
             Kind::Lines => (2, 0),
-            Kind::Keyed { description_bytes, extended } => {
-                (if extended { 4 } else { 3 }, description_bytes as u32)
+            Kind::Keyed { description_bytes, features } => {
+                (features as u16, description_bytes as u32)
             }
         };
         let fields: [&[u8]; 6] = [
@@ -85,7 +95,9 @@ impl Header {
         let kind = match field(header, 10, 2) {
             1 => Kind::Records(size),
             2 => Kind::Lines,
-            kind @ (3 | 4) => Kind::Keyed { description_bytes: size, extended: kind == 4 },
+            3 => Kind::Keyed { description_bytes: size, features: Features::Basic },
+            4 => Kind::Keyed { description_bytes: size, features: Features::Extended },
+            5 => Kind::Keyed { description_bytes: size, features: Features::Encrypted },
             kind => return Err(format!("holds records of kind {kind}, which needs a newer gpir")),
         };
         let (records, data_bytes) = (field(header, 16, 8), data.len() as u64);

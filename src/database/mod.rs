@@ -9,10 +9,12 @@ mod arrangement;
 mod buckets;
 mod build;
 mod cells;
+mod encrypted;
 mod file;
 mod histogram;
 mod keyed;
 mod lines;
+mod oprf_key_file;
 mod probe;
 mod replace;
 mod sizes;
@@ -20,6 +22,7 @@ mod snapshot;
 mod stamp;
 
 pub(crate) use arrangement::LayoutSource;
+pub use encrypted::Encryption;
 #[cfg(feature = "service")]
 pub(crate) use file::open as open_file;
 pub use keyed::changes::Changes;
@@ -33,8 +36,8 @@ pub(crate) use stamp::Stamp;
 use crate::backend::host_memory::expect_host_bytes;
 use crate::input::{Folder, Keying};
 use crate::protocol::layout::MAX_RECORD_BYTES;
-use crate::{Error, FieldType, Key, Result, Row};
-use file::{Header, Kind};
+use crate::{Error, FieldType, Key, OprfPublicKey, Result, Row};
+use file::{Features, Header, Kind};
 use keyed::entries::Index;
 use std::fmt;
 use std::fs::File;
@@ -77,6 +80,9 @@ pub struct Summary {
     pub replaced: u64,
     /// How many keys an update removed.
     pub deleted: u64,
+    /// The OPRF public key, if the database is encrypted. The sizes of values are then those of
+    /// their ciphertexts.
+    pub oprf_public_key: Option<OprfPublicKey>,
     /// What the user should be told, such as that a title was skipped.
     pub notes: Vec<String>,
 }
@@ -110,9 +116,18 @@ impl Database {
     /// It keeps that file's owner and permissions. If `path` is a symbolic link, its target is
     /// replaced.
     pub fn build(input: impl Read, format: Format, path: impl AsRef<Path>) -> Result<Summary> {
-        let path = &replace::target(path.as_ref())?;
+        Self::build_file(input, &format, None, path.as_ref())
+    }
+
+    fn build_file(
+        input: impl Read,
+        format: &Format,
+        encryption: Option<Encryption>,
+        path: &Path,
+    ) -> Result<Summary> {
+        let path = &replace::target(path)?;
         replace::write(path, None, |data| {
-            build::copy(input, &format, Some(replace::folder(path)), data)
+            build::copy(input, format, encryption, Some(replace::folder(path)), data)
         })
     }
 
@@ -123,11 +138,20 @@ impl Database {
         keying: Keying,
         path: impl AsRef<Path>,
     ) -> Result<Summary> {
-        let path = &replace::target(path.as_ref())?;
+        Self::build_file_from_folder(folder.as_ref(), &keying, None, path.as_ref())
+    }
+
+    fn build_file_from_folder(
+        folder: &Path,
+        keying: &Keying,
+        encryption: Option<Encryption>,
+        path: &Path,
+    ) -> Result<Summary> {
+        let path = &replace::target(path)?;
         // The files are listed first, since the new file may get a temporary name among them.
-        let files = Folder::list(folder.as_ref(), path)?;
+        let files = Folder::list(folder, path)?;
         replace::write(path, None, |data| {
-            build::copy_folder(files, &keying, replace::folder(path), data)
+            build::copy_folder(files, keying, encryption, replace::folder(path), data)
         })
     }
 
@@ -158,8 +182,16 @@ impl Database {
 
     /// Reads `input` into a database in memory.
     pub fn from_reader(input: impl Read, format: Format) -> Result<Self> {
+        Self::build_in_memory(input, &format, None)
+    }
+
+    fn build_in_memory(
+        input: impl Read,
+        format: &Format,
+        encryption: Option<Encryption>,
+    ) -> Result<Self> {
         let mut data = Vec::new();
-        let (header, _) = build::copy(input, &format, None, &mut |bytes| {
+        let (header, _) = build::copy(input, format, encryption, None, &mut |bytes| {
             data.extend_from_slice(bytes);
             Ok(())
         })?;
@@ -175,9 +207,13 @@ impl Database {
                 let fits = (1..=MAX_RECORD_BYTES).contains(&size);
                 (Format::Records(size), fits.then(|| bytes.len().div_ceil(size))? as u64)
             }
-            Kind::Keyed { description_bytes, extended } => {
-                let (index, keying) = Index::read(bytes, description_bytes)
-                    .filter(|(index, _)| extended || !index.schema.is_binary())?;
+            Kind::Keyed { description_bytes, features } => {
+                let (index, keying) = Index::read(bytes, description_bytes)?;
+                if index.oprf_public_key.is_some() != (features == Features::Encrypted)
+                    || index.schema.is_binary() && features == Features::Basic
+                {
+                    return None;
+                }
                 (Format::Keyed(keying), key_index.insert(index).keys)
             }
             Kind::Lines => {
@@ -228,7 +264,8 @@ impl Database {
         }
     }
 
-    /// The size of the longest record, or of the longest key's rows together.
+    /// The size of the longest record, or of the longest key's rows together. In an encrypted
+    /// database it is that of their ciphertext.
     pub fn longest_record(&self) -> usize {
         match (&self.key_index, self.format()) {
             (Some(index), _) => index.longest,
@@ -252,7 +289,8 @@ impl Database {
         self.key_index.as_ref().map(|index| index.schema.key_type())
     }
 
-    /// A key's rows, read directly and not privately: none if the key is absent.
+    /// A key's rows, read directly and not privately: none if the key is absent. An encrypted
+    /// database gives an error, and needs [`decrypt_rows`](Self::decrypt_rows).
     pub fn rows(&self, key: &str) -> Result<Vec<Row>> {
         self.rows_by(Key::Text(key))
     }
@@ -261,6 +299,11 @@ impl Database {
     pub fn rows_by(&self, key: Key) -> Result<Vec<Row>> {
         let no_keys = || Error::Usage("this database has no keys: look it up by index".into());
         let entries = self.entries().ok_or_else(no_keys)?;
+        if self.oprf_public_key().is_some() {
+            return Err(Error::Usage(
+                "this database is encrypted: read it with `Database::decrypt_rows`".into(),
+            ));
+        }
         entries.rows(entries.index.schema.hash(key)?)
     }
 

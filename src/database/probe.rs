@@ -1,12 +1,12 @@
 //! Lookups whose answers are known, to check a server with.
 
 use super::Database;
-use crate::{Client, Lookup, Result, Row};
+use crate::{Client, Lookup, OprfOutput, Result, Row};
 
 /// Something to look up in a database: an index, or the hash of a present or an absent key.
 ///
 /// It serves `gpir bench` and the service's own check, which know a database but only the
-/// hashes of its keys.
+/// hashes of its keys. In an encrypted database it compares ciphertexts, and needs no OPRF key.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub struct Probe(u128);
@@ -27,15 +27,20 @@ impl Probe {
         database.entries().map_or_else(|| Self::hit(database, random), |_| Self(random))
     }
 
+    /// The entry that an OPRF output finds, whether the database holds it or not.
+    pub fn of(output: &OprfOutput) -> Self {
+        Self(*output.secret.hash)
+    }
+
     /// Whether this is a key, and the database lacks it.
     pub fn is_miss(self, database: &Database) -> bool {
-        database.entries().is_some_and(|entries| entries.range(self.0..=self.0).next().is_none())
+        database.entries().is_some_and(|entries| entries.value(self.0).is_none())
     }
 
     /// Makes the client's lookup for this probe.
     pub fn lookup(self, client: &Client) -> Result<Lookup> {
         match client.layout.is_keyed() {
-            true => client.lookup_hash(self.0),
+            true => client.lookup_entry(self.0),
             false => client.lookup(self.0 as u64),
         }
     }
@@ -56,6 +61,9 @@ impl Probe {
     /// caller can keep it, and drop the database.
     pub fn right_answer(self, database: &Database) -> Result<Option<[u8; 32]>> {
         match database.entries() {
+            Some(entries) if database.oprf_public_key().is_some() => {
+                Ok(entries.value(self.0).map(hash))
+            }
             Some(entries) => entries.rows(self.0).map(|rows| hash_rows(&rows)),
             None => Ok(database.record(self.0 as u64).map(hash)),
         }
@@ -68,6 +76,9 @@ impl Probe {
         reply: &[u8],
     ) -> Result<Option<[u8; 32]>> {
         match client.layout.is_keyed() {
+            true if client.layout.oprf_public_key().is_some() => {
+                client.read_ciphertext(lookup, reply).map(|stored| stored.as_deref().map(hash))
+            }
             true => client.decode_rows(lookup, reply).map(|rows| hash_rows(&rows)),
             false => client.decode(lookup, reply).map(|record| Some(hash(&record))),
         }

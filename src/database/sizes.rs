@@ -142,7 +142,8 @@ impl RecordSizes {
         let tables = buckets::predict(&self.histogram, preset.into())?;
         let (bucketings, planes) = tables.into_iter().unzip();
         let columns = Vec::from_iter((self.longest > 0).then(|| "value".to_owned()));
-        Some((Packing::Keyed { schema: Schema::new(columns, false)?, bucketings }, planes))
+        let schema = Schema::new(columns, false)?;
+        Some((Packing::Keyed { schema, bucketings, oprf_public_key: None }, planes))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Keyed entries in cells: which bucket of each table a key falls in, and what a bucket holds.
 
-use super::keyword::{KeyHash, Row, Schema};
+use super::keyword::KeyHash;
 use subtle::{Choice, ConditionallySelectable, ConstantTimeEq};
 use zeroize::Zeroizing;
 
@@ -78,9 +78,9 @@ pub fn write_entry(hash: KeyHash, value: &[u8], mut write: impl FnMut(&[u8])) {
     write(value);
 }
 
-/// A key's rows, from its bucket of every table. `None` if a bucket is malformed, or if the key
-/// occurs in them twice.
-pub fn find(schema: &Schema, hash: KeyHash, buckets: &[Zeroizing<Vec<u8>>]) -> Option<Vec<Row>> {
+/// A key's stored value, from its bucket of every table, or `Some(None)` if the key is absent.
+/// `None` if a bucket is malformed, or if the key occurs in them twice.
+pub fn find(hash: KeyHash, buckets: &[Zeroizing<Vec<u8>>]) -> Option<Option<&[u8]>> {
     let (mut matches, mut found) = (0u32, [0u64; 3]);
     // The walk covers every bucket to its end, or a server could time where the key lies.
     for (table, bucket) in buckets.iter().enumerate() {
@@ -102,8 +102,8 @@ pub fn find(schema: &Schema, hash: KeyHash, buckets: &[Zeroizing<Vec<u8>>]) -> O
     }
     let [table, start, bytes] = found.map(|field| field as usize);
     match matches {
-        0 => Some(Vec::new()),
-        1 => schema.rows(&buckets[table][start..][..bytes]).ok(),
+        0 => Some(None),
+        1 => Some(Some(&buckets[table][start..][..bytes])),
         _ => None,
     }
 }
@@ -121,8 +121,7 @@ mod tests {
     }
 
     fn lengths(hash: KeyHash, buckets: &[Zeroizing<Vec<u8>>]) -> Option<Vec<usize>> {
-        let rows = find(&Schema::new(vec!["v".into()], false).unwrap(), hash, buckets)?;
-        Some(rows.iter().map(|row| row.get("v").unwrap().len()).collect())
+        Some(find(hash, buckets)?.iter().map(|value| value.len()).collect())
     }
 
     #[test]
@@ -146,7 +145,6 @@ mod tests {
             assert_eq!([lengths(1, &buckets), lengths(2, &buckets)], [None, None]);
         }
         assert_eq!(lengths(1, &[good(), good()]), None);
-        assert_eq!(lengths(1, &[bucket(&[(1, b"\xC3")], 0)]), None);
     }
 
     #[test]

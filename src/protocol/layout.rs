@@ -2,6 +2,7 @@
 
 use super::bucket::{Bucketing, HASH_BYTES};
 use super::keyword::{FieldType, Schema};
+use super::oprf::OprfPublicKey;
 use super::shape::Shape;
 use super::wire::{self, MessageType, Reader};
 use crate::rlwe::Preset;
@@ -23,8 +24,9 @@ pub enum Packing {
     /// Line i lies in cell i mod cells, after its length. The stride spreads a run of long
     /// lines over many cells.
     Lines { cells: usize, length_bytes: usize },
-    /// A key lies in its bucket of one of the tables, each of which has its own bucketing.
-    Keyed { schema: Schema, bucketings: Vec<Bucketing> },
+    /// A key lies in its bucket of one of the tables, each of which has its own bucketing. With an
+    /// OPRF public key, the entries are encrypted.
+    Keyed { schema: Schema, bucketings: Vec<Bucketing>, oprf_public_key: Option<OprfPublicKey> },
 }
 
 impl Packing {
@@ -101,7 +103,7 @@ impl Layout {
                 ([1, record_bytes, last_bytes], &[][..], vec![])
             }
             Packing::Lines { cells, length_bytes } => ([2, cells, length_bytes], &[][..], vec![]),
-            Packing::Keyed { ref schema, ref bucketings } => {
+            Packing::Keyed { ref schema, ref bucketings, .. } => {
                 let schema = schema.to_bytes();
                 ([3, bucketings.len(), schema.len()], &bucketings[..], schema)
             }
@@ -116,13 +118,18 @@ impl Layout {
         let numbers = packing.into_iter().chain(shapes).chain(bucketings);
         let numbers: Vec<u8> = numbers.flat_map(|number| (number as u32).to_le_bytes()).collect();
         let records = self.records.to_le_bytes();
-        let fields = [&self.version[..], &records, &numbers, &schema];
-        MessageType::Layout.write_version(self.wire_version(), self.preset(), &fields)
+        let public_key = self.oprf_public_key().map(OprfPublicKey::to_bytes);
+        let public_key = public_key.as_slice().as_flattened();
+        let fields = [&self.version[..], &records, &numbers, &schema, public_key];
+        MessageType::Layout.write_version(self.wire_version(), self.preset().id(), &fields)
     }
 
     fn wire_version(&self) -> u16 {
-        let is_binary = self.keyed().is_some_and(|(schema, _)| schema.is_binary());
-        if is_binary { wire::BINARY_LAYOUT_VERSION } else { wire::WIRE_VERSION }
+        match &self.packing {
+            Packing::Keyed { oprf_public_key: Some(_), .. } => wire::ENCRYPTED_LAYOUT_VERSION,
+            Packing::Keyed { schema, .. } if schema.is_binary() => wire::BINARY_LAYOUT_VERSION,
+            _ => wire::WIRE_VERSION,
+        }
     }
 
     /// Reads a layout from a server that may be hostile. It can name a preset but set no
@@ -139,7 +146,12 @@ impl Layout {
                 let bucketing =
                     |_| Ok(Bucketing { buckets: reader.u32()?, salt: reader.u32()? as u32 });
                 let bucketings = tables.iter().map(bucketing).collect::<Result<_>>()?;
-                Packing::Keyed { bucketings, schema: Schema::from_bytes(reader.bytes(second)?)? }
+                let schema = Schema::from_bytes(reader.bytes(second)?)?;
+                Packing::Keyed {
+                    bucketings,
+                    schema,
+                    oprf_public_key: read_public_key(&mut reader)?,
+                }
             }
             other => {
                 return Err(MessageType::Layout.malformed(format!("packing {other} is unknown")));
@@ -172,7 +184,7 @@ impl Layout {
 
     /// A keyed database's schema, and each table's bucketing.
     pub(crate) fn keyed(&self) -> Option<(&Schema, &[Bucketing])> {
-        let Packing::Keyed { schema, bucketings } = &self.packing else { return None };
+        let Packing::Keyed { schema, bucketings, .. } = &self.packing else { return None };
         Some((schema, bucketings))
     }
 
@@ -244,6 +256,13 @@ impl Layout {
     /// Whether lookups are by key, and not by index.
     pub fn is_keyed(&self) -> bool {
         self.keyed().is_some()
+    }
+
+    /// The OPRF public key of an encrypted database, whose lookups start with an
+    /// [`OprfRound`](crate::OprfRound). `None` for any other database.
+    pub fn oprf_public_key(&self) -> Option<OprfPublicKey> {
+        let Packing::Keyed { oprf_public_key, .. } = self.packing else { return None };
+        oprf_public_key
     }
 
     /// Whether the database holds keys alone. A member then has one row, with no fields.
@@ -318,6 +337,15 @@ impl Layout {
     pub fn reply_bytes(&self) -> usize {
         wire::Reply::message_bytes(&self.tables)
     }
+}
+
+/// Reads the OPRF public key that ends an encrypted database's layout.
+fn read_public_key(reader: &mut Reader) -> Result<Option<OprfPublicKey>> {
+    if reader.version != wire::ENCRYPTED_LAYOUT_VERSION {
+        return Ok(None);
+    }
+    let key = OprfPublicKey::from_bytes(reader.bytes(32)?);
+    key.map(Some).map_err(|_| MessageType::Layout.malformed("its OPRF public key is not valid"))
 }
 
 fn read_shapes(reader: &mut Reader, preset: Preset, count: usize) -> Result<Vec<Shape>> {

@@ -6,6 +6,7 @@ pub mod keyword;
 pub mod layout;
 pub mod limits;
 pub mod mode;
+pub mod oprf;
 pub mod scheme;
 pub mod seal;
 pub mod shape;

@@ -12,6 +12,9 @@ pub const WIRE_VERSION: u16 = 1;
 /// The version of a layout with binary keys or columns. Release 0.1.0 would hash such keys as text
 /// and miss them, and this makes it refuse the layout instead.
 pub const BINARY_LAYOUT_VERSION: u16 = 2;
+/// The version of an encrypted database's layout. A client that knows no OPRF would miss every key,
+/// and this makes it refuse the layout instead.
+pub const ENCRYPTED_LAYOUT_VERSION: u16 = 3;
 pub const HEADER_BYTES: usize = 8;
 
 /// The BLAKE3 hash of a layout or of evaluation keys, which identifies that message.
@@ -30,6 +33,8 @@ pub enum MessageType {
     StoredKeysReply = 4,
     StatelessQuery = 5,
     StatelessReply = 6,
+    OprfRequest = 7,
+    OprfReply = 8,
 }
 
 impl QueryKind {
@@ -50,23 +55,26 @@ impl MessageType {
             Self::EvaluationKeys => "keys",
             Self::StoredKeysQuery | Self::StatelessQuery => "query",
             Self::StoredKeysReply | Self::StatelessReply => "reply",
+            Self::OprfRequest => "OPRF request",
+            Self::OprfReply => "OPRF reply",
         };
         Error::Malformed { message, problem: problem.into() }
     }
 
     /// Writes a message of this type: the header, then the fields.
     pub fn write(self, preset: Preset, fields: &[&[u8]]) -> Vec<u8> {
-        self.write_version(WIRE_VERSION, preset, fields)
+        self.write_version(WIRE_VERSION, preset.id(), fields)
     }
 
-    pub fn write_version(self, version: u16, preset: Preset, fields: &[&[u8]]) -> Vec<u8> {
-        let header: [&[u8]; 3] = [MAGIC, &version.to_le_bytes(), &[self as u8, preset.id()]];
+    /// Writes a message whose header ends with `id`: a preset's, or an OPRF suite's.
+    pub fn write_version(self, version: u16, id: u8, fields: &[&[u8]]) -> Vec<u8> {
+        let header: [&[u8]; 3] = [MAGIC, &version.to_le_bytes(), &[self as u8, id]];
         [&header, fields].concat().concat()
     }
 
     /// The newest wire version of this type of message that this build reads.
     fn newest_version(self) -> u16 {
-        if matches!(self, Self::Layout) { BINARY_LAYOUT_VERSION } else { WIRE_VERSION }
+        if matches!(self, Self::Layout) { ENCRYPTED_LAYOUT_VERSION } else { WIRE_VERSION }
     }
 }
 
@@ -81,6 +89,16 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// Checks the header, and gives the preset that it names.
     pub fn open(message_type: MessageType, message: &'a [u8]) -> Result<(Self, Preset)> {
+        let (reader, id) = Self::open_header(message_type, message)?;
+        let preset = Preset::ALL.into_iter().find(|preset| preset.id() == id);
+        Ok((
+            reader,
+            preset.ok_or_else(|| message_type.malformed(format!("preset {id} is unknown")))?,
+        ))
+    }
+
+    /// Checks the header, and gives its last byte: the id of a preset, or of an OPRF suite.
+    pub fn open_header(message_type: MessageType, message: &'a [u8]) -> Result<(Self, u8)> {
         let mut reader = Self { message_type, version: 0, rest: message };
         if reader.array()? != *MAGIC {
             return Err(message_type.malformed("it is not a gpir message"));
@@ -98,11 +116,7 @@ impl<'a> Reader<'a> {
         if found != message_type as u8 {
             return Err(message_type.malformed("it is another kind of message"));
         }
-        let preset = Preset::ALL.into_iter().find(|preset| preset.id() == id);
-        Ok((
-            reader,
-            preset.ok_or_else(|| message_type.malformed(format!("preset {id} is unknown")))?,
-        ))
+        Ok((reader, id))
     }
 
     /// Checks the header of a message that must belong to this layout.

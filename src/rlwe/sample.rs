@@ -60,6 +60,28 @@ impl Sampler {
     }
 }
 
+/// The interface through which the `voprf` crate draws its blinds and its proofs' randomness.
+impl rand_core::RngCore for Sampler {
+    fn next_u32(&mut self) -> u32 {
+        self.0.next_u32()
+    }
+
+    fn next_u64(&mut self) -> u64 {
+        self.0.next_u64()
+    }
+
+    fn fill_bytes(&mut self, bytes: &mut [u8]) {
+        self.0.fill_bytes(bytes);
+    }
+
+    fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), rand_core::Error> {
+        self.0.fill_bytes(bytes);
+        Ok(())
+    }
+}
+
+impl rand_core::CryptoRng for Sampler {}
+
 /// Pearson's test, at five deviations.
 #[cfg(test)]
 pub fn assert_distribution(counts: &[u32], weights: &[f64]) {

@@ -34,7 +34,7 @@ pub fn layout_before_update(db: &Path) -> Option<Layout> {
 /// Tells the user what a lookup in the new file costs, and what sets that. The file is already
 /// written, so a failure here is only a note.
 pub fn note(db: &Path, summary: &Summary, old_layout: Option<Layout>) {
-    note_longest_values(&summary.longest_values);
+    note_longest_values(summary);
     let (estimate, longest) = (summary.sizes.layout(None), summary.sizes.longest_record());
     let holds_lines = estimate.as_ref().is_ok_and(Layout::holds_lines);
     let is_quick = summary.old_sizes.is_some() || holds_lines && longest <= SHORT_VALUE_BYTES;
@@ -61,10 +61,11 @@ pub fn note(db: &Path, summary: &Summary, old_layout: Option<Layout>) {
     }
 }
 
-fn note_longest_values(values: &[LongValue]) {
-    let Some((longest, others)) = values.split_first() else { return };
+fn note_longest_values(summary: &Summary) {
+    let Some((longest, others)) = summary.longest_values.split_first() else { return };
+    let form = summary.oprf_public_key.map_or("", |_| " once padded and encrypted,");
     output::note(format_args!(
-        "the longest value, with all the rows of its key, is {} and sets the cost of every \
+        "the longest value, with all the rows of its key, is {}{form} and sets the cost of every \
          lookup: {}",
         bytes(longest.bytes as u64),
         key_text(longest)

@@ -7,10 +7,12 @@ mod cluster;
 mod cost;
 mod demo;
 mod devices;
+mod encryption;
 mod engine;
 mod get;
 mod info;
 mod input;
+mod keygen;
 mod mode;
 mod network;
 mod output;
@@ -41,6 +43,8 @@ enum Command {
     Demo,
     /// List each backend's devices, and the one that `--backend auto` takes
     Devices(devices::Args),
+    /// Make an OPRF key, which encrypts a database so that clients learn only what they ask for
+    Keygen(keygen::Args),
     /// Make a database file from CSV, TSV, JSON Lines, a list of keys, a folder, lines or records
     Build(build::Args),
     /// Add, replace and delete keys in a database file
@@ -80,6 +84,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     let outcome = match command {
         Command::Demo => demo::run(),
         Command::Devices(args) => devices::run(&args),
+        Command::Keygen(args) => keygen::run(&args),
         Command::Build(args) => build::run(&args),
         Command::Update(args) => update::run(&args),
         Command::Info(args) => info::run(&args),

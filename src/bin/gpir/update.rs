@@ -3,7 +3,7 @@
 use crate::input::Input;
 use crate::plural::counted;
 use crate::reading::UpdateFlags;
-use crate::{cost, output};
+use crate::{cost, encryption, output};
 use anyhow::{Context, Result, ensure};
 use gpir::{Database, Summary};
 use std::path::{Path, PathBuf};
@@ -20,6 +20,9 @@ pub struct Args {
     /// Keys to remove, one a line, or - for standard input
     #[arg(long, value_name = "FILE", group = "changes")]
     delete: Option<PathBuf>,
+    /// The OPRF key that DB was built with, if it is encrypted
+    #[arg(long, value_name = "FILE")]
+    oprf_key: Option<PathBuf>,
     #[command(flatten)]
     reading: UpdateFlags,
 }
@@ -33,14 +36,16 @@ pub fn run(args: &Args) -> Result<()> {
     let upserts =
         args.upsert.as_deref().filter(|_| folder.is_none()).map(Input::open).transpose()?;
     let deletes = args.delete.as_deref().map(Input::open).transpose()?;
-    let mut changes = args.reading.changes();
-    changes.folder = folder;
-    changes.upserts = upserts.as_ref().map(|input| Box::new(input.reader()) as _);
-    changes.deletes = deletes.as_ref().map(|input| Box::new(input.reader()) as _);
 
     let old_layout = cost::layout_before_update(&args.db);
-    let summary = Database::update(&args.db, changes)
-        .with_context(|| format!("cannot update {:?}", args.db))?;
+    let (key_file, input) = (args.oprf_key.as_deref(), args.upsert.as_deref());
+    let summary = encryption::with_key(key_file, &args.db, input, |encryption| {
+        let mut changes = args.reading.changes();
+        (changes.folder, changes.encryption) = (folder, encryption);
+        changes.upserts = upserts.as_ref().map(|input| Box::new(input.reader()) as _);
+        changes.deletes = deletes.as_ref().map(|input| Box::new(input.reader()) as _);
+        Database::update(&args.db, changes).with_context(|| format!("cannot update {:?}", args.db))
+    })?;
     summary.notes.iter().for_each(output::note);
     let Summary { added, replaced, deleted, records, .. } = summary;
     output::note(format_args!(

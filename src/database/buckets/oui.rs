@@ -43,7 +43,9 @@ fn check(database: &Database, preset: Preset, expected: &BTreeMap<String, Vec<Va
         let cells: Vec<_> = (tables.iter().zip(bucketings))
             .map(|(cells, bucketing)| cells[bucketing.bucket(&layout.version, hash)].clone().into())
             .collect();
-        assert_eq!(&json(&bucket::find(schema, hash, &cells).unwrap()), rows, "{key}");
+        let value = bucket::find(hash, &cells).unwrap();
+        let found = value.map_or(Vec::new(), |value| schema.rows(value).unwrap());
+        assert_eq!(&json(&found), rows, "{key}");
     }
 
     let options = Options {

@@ -3,7 +3,7 @@
 use super::sort::Sorter;
 use crate::input::{Folder, InputSummary, Keying, Source, Syntax, read_rows};
 use crate::protocol::keyword::{KeyHash, Schema};
-use crate::{Error, FieldType, Key, Result};
+use crate::{Encryption, Error, FieldType, Key, Result};
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -29,6 +29,8 @@ pub struct Changes<'a> {
     /// A new [`Keying::max_value_size`], which the database keeps. Values that stay must obey it
     /// too.
     pub max_value_size: Option<usize>,
+    /// For an encrypted database, its OPRF key. Only the keys that change are evaluated.
+    pub encryption: Option<Encryption<'a>>,
 }
 
 /// The keys to delete.

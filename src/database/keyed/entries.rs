@@ -1,18 +1,23 @@
 //! A keyed database's stored data: entries in order of hash, and then a JSON description.
 //!
 //! An entry is a key's 16-byte hash, its value's length in LEB128, and the value, which holds all
-//! the key's rows. `docs/architecture.md` gives the whole format.
+//! the key's rows. In an encrypted database the hash comes from the OPRF, and the value is a
+//! ciphertext. `docs/architecture.md` gives the whole format.
 
+use super::encrypt::Encrypted;
 use super::longest::{LongValue, Longest};
-use crate::database::file::{Kind, Sink};
+use crate::database::file::{Features, Kind, Sink};
 use crate::input::{Keying, Syntax};
 use crate::protocol::keyword::{self, KeyHash, MAX_STORED_BYTES, Row, Schema};
-use crate::{FieldType, RecordSizes, Result, Summary};
+use crate::protocol::oprf::EntrySecret;
+use crate::protocol::oprf::cipher::OVERHEAD_BYTES;
+use crate::{Error, FieldType, OprfPublicKey, RecordSizes, Result, Summary};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range, RangeBounds};
+use zeroize::Zeroizing;
 
 /// The index holds the offset of one entry in this many.
 const INDEX_STRIDE: u64 = 64;
@@ -30,6 +35,9 @@ struct Description<Input> {
     /// The columns that are not text.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     column_types: BTreeMap<String, FieldType>,
+    /// An encrypted database's OPRF public key, in hex.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    oprf_public_key: Option<String>,
     input: Input,
     /// Fields that a later release added.
     #[serde(flatten, skip_serializing)]
@@ -66,6 +74,7 @@ impl SavedKeying {
 
 /// What some entries add up to.
 struct Tally {
+    /// The number of rows, which means nothing if the values are ciphertexts.
     rows: u64,
     sizes: RecordSizes,
     longest: Longest,
@@ -136,35 +145,53 @@ impl<'a> Writer<'a> {
         (self.sink)(&from.data[offsets])
     }
 
-    /// Ends the data with its description. `name` gives the key and the line of a long value.
+    /// Ends the data with its description. `name` gives the key and the line of a long value,
+    /// unless the entries are `encrypted`.
     pub fn finish(
         self,
         schema: &Schema,
         input: Keying,
+        mut encrypted: Option<Encrypted>,
         name: impl Fn(KeyHash) -> LongValue,
     ) -> Result<(Kind, Summary)> {
         let Tally { rows, sizes, longest } = self.tally;
-        let extended = input.needs_newer_reader();
+        let (features, rows) = match &encrypted {
+            Some(encrypted) => (Features::Encrypted, encrypted.rows),
+            None if input.needs_newer_reader() => (Features::Extended, rows),
+            None => (Features::Basic, rows),
+        };
+        let oprf_public_key = encrypted.as_ref().map(|encrypted| encrypted.public_key);
         let (columns, key_type) = (schema.columns().to_vec(), schema.key_type());
         let column_types = columns.iter().cloned().zip(schema.column_types().iter().copied());
         let column_types = column_types.filter(|(_, field_type)| !is_text(field_type)).collect();
-        let description =
-            Description { rows, columns, key_type, column_types, input, unknown: Map::new() };
+        let description = Description {
+            rows,
+            columns,
+            key_type,
+            column_types,
+            oprf_public_key: oprf_public_key.map(|key| key.to_string()),
+            input,
+            unknown: Map::new(),
+        };
         let json = serde_json::to_vec(&description).expect("a description is plain data");
         (self.sink)(&json)?;
         // A folder's files have numbers in place of lines, which mean nothing to the user.
         let has_lines = description.input.syntax != Some(Syntax::Files);
         let named = |(hash, value): (_, LongValue)| {
-            let LongValue { key, line, .. } = name(hash);
+            let LongValue { key, line, .. } = match &mut encrypted {
+                Some(encrypted) => encrypted.take_long_value(value.bytes),
+                None => name(hash),
+            };
             LongValue { bytes: value.bytes, key, line: line.filter(|_| has_lines) }
         };
         let summary = Summary {
             rows,
             longest_value: sizes.longest_record(),
             longest_values: longest.0.into_iter().map(named).collect(),
+            oprf_public_key,
             ..Summary::of(sizes)
         };
-        Ok((Kind::Keyed { description_bytes: json.len(), extended }, summary))
+        Ok((Kind::Keyed { description_bytes: json.len(), features }, summary))
     }
 }
 
@@ -196,6 +223,8 @@ impl<'a> Iterator for EntryIter<'a> {
 /// opened.
 pub struct Index {
     pub schema: Schema,
+    /// `None` unless the database is encrypted.
+    pub oprf_public_key: Option<OprfPublicKey>,
     pub keys: u64,
     pub rows: u64,
     /// The size of the longest value.
@@ -218,14 +247,22 @@ impl Index {
     /// `None` unless the data is whole entries in rising order, and then a valid description.
     pub fn read(data: &[u8], description_bytes: usize) -> Option<(Self, Keying)> {
         let (entries, description) = data.split_at(data.len().checked_sub(description_bytes)?);
-        let Description::<SavedKeying> { rows, columns, key_type, column_types, input, unknown } =
-            serde_json::from_slice(description).ok()?;
+        let Description::<SavedKeying> {
+            rows,
+            columns,
+            key_type,
+            column_types,
+            oprf_public_key,
+            input,
+            unknown,
+        } = serde_json::from_slice(description).ok()?;
         let (input, mut unknown_fields) = input.split();
         unknown_fields.extend(unknown.keys().cloned());
         let schema = Schema::new(columns, input.ignore_case)?
             .with_types(key_type, |name| column_types.get(name).copied().unwrap_or_default())?;
         let mut index = Self {
             schema,
+            oprf_public_key: oprf_public_key.map(|hex| hex.parse()).transpose().ok()?,
             keys: 0,
             rows,
             longest: 0,
@@ -245,7 +282,8 @@ impl Index {
             index.bytes += (HASH_BYTES + value.len()) as u64;
         }
         index.offsets.push(entries.len());
-        (index.longest <= MAX_STORED_BYTES).then_some((index, input))
+        let overhead = index.oprf_public_key.map_or(0, |_| OVERHEAD_BYTES);
+        (index.longest <= MAX_STORED_BYTES + overhead).then_some((index, input))
     }
 }
 
@@ -269,10 +307,24 @@ impl<'a> Entries<'a> {
         EntryIter(&self.data[start..end.max(start)])
     }
 
-    /// The rows of the key with this hash: none if it is absent.
+    /// The value that is stored under this hash, if any is.
+    pub fn value(self, hash: KeyHash) -> Option<&'a [u8]> {
+        self.range(hash..=hash).next().map(|(_, value)| value)
+    }
+
+    /// The rows of the key with this hash: none if it is absent. The entries must not be encrypted.
     pub fn rows(self, hash: KeyHash) -> Result<Vec<Row>> {
-        let entry = self.range(hash..=hash).next();
-        entry.map_or(Ok(Vec::new()), |(_, value)| self.index.schema.rows(value))
+        self.value(hash).map_or(Ok(Vec::new()), |value| self.index.schema.rows(value))
+    }
+
+    /// The plain value of an encrypted entry, or `None` if it is absent.
+    pub fn decrypt(self, secret: &EntrySecret) -> Result<Option<Zeroizing<Vec<u8>>>> {
+        let Some(stored) = self.value(*secret.hash) else { return Ok(None) };
+        let value = secret.value_key.decrypt(&self.index.schema, stored);
+        value.map(Some).ok_or_else(|| Error::Malformed {
+            message: "database",
+            problem: "a value does not decrypt under its key; build the database again".into(),
+        })
     }
 
     /// The sizes of all the values.

@@ -1,6 +1,7 @@
 //! Databases that are looked up by key: from an input's rows to sorted entries.
 
 pub mod changes;
+mod encrypt;
 pub mod entries;
 pub mod longest;
 mod sort;
@@ -8,11 +9,12 @@ mod sort;
 mod tests;
 pub mod update;
 
-use super::Summary;
 use super::file::{Kind, Sink};
+use super::{Encryption, Summary};
 use crate::Result;
 use crate::input::{InputSummary, Keying, Source, Syntax, read_rows};
 use crate::plural::counted;
+use encrypt::Encryptor;
 use entries::Writer;
 use sort::Sorter;
 use std::path::Path;
@@ -22,6 +24,7 @@ use std::path::Path;
 pub fn copy(
     source: Source,
     keying: &Keying,
+    encryption: Option<Encryption>,
     folder: Option<&Path>,
     sink: Sink,
 ) -> Result<(Kind, Summary)> {
@@ -32,10 +35,16 @@ pub fn copy(
     // Hex keys match in any case without it.
     keying.ignore_case = schema.ignore_case();
     let noun = if keying.syntax == Some(Syntax::Hosts) { "name" } else { "line" };
+    let mut encrypted = None;
+    if let Some(encryption) = encryption {
+        let mut encryptor = Encryptor::new(encryption, &schema, None, rows);
+        sorter = encryptor.encrypt(sorter, folder)?;
+        encrypted = Some(encryptor.finish());
+    }
     let mut writer = Writer::new(sink);
     let longest = sorter.finish(|hash, _, value| writer.entry(hash, value))?;
     let name = |hash| longest.get(hash).cloned().unwrap_or_default();
-    let (kind, summary) = writer.finish(&schema, keying, name)?;
+    let (kind, summary) = writer.finish(&schema, keying, encrypted, name)?;
     if summary.rows < rows {
         // Only a set drops rows.
         let repeats = rows - summary.rows;

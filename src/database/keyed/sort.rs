@@ -122,19 +122,26 @@ impl Sorter {
         Self { filling: Unsorted::default(), runs, background: None }
     }
 
+    /// A sorter for [`push_entry`](Self::push_entry), whose entries have been checked already.
+    pub fn of_entries(folder: Option<&Path>) -> Self {
+        // As in a set, each hash has one row.
+        Self::new(&Keying { max_value_size: Some(usize::MAX), ..Keying::set() }, folder)
+    }
+
     /// Adds an encoded row. Line numbers must rise from call to call, except in a set, and keys
     /// must all be text or all be bytes. After an error, the sorter must not be used again.
     pub fn push(&mut self, key: Key, line: u64, row: &[u8]) -> Result<()> {
+        self.filling.keys.push(key);
+        // The hash is filled in later, on all cores.
+        self.push_entry(0, line, row)
+    }
+
+    /// Adds a whole entry, whose hash no other has. A sorter takes either entries or rows.
+    pub fn push_entry(&mut self, hash: KeyHash, line: u64, row: &[u8]) -> Result<()> {
         let Unsorted { headers, rows, keys } = &mut self.filling;
         // A run ends within one row of RUN_BYTES, far below 2^32.
-        headers.push(RowHeader {
-            hash: 0,
-            line,
-            start: rows.len() as u32,
-            length: row.len() as u32,
-        });
+        headers.push(RowHeader { hash, line, start: rows.len() as u32, length: row.len() as u32 });
         rows.extend_from_slice(row);
-        keys.push(key);
         if rows.len() + keys.memory_bytes() + size_of_val(&headers[..]) >= RUN_BYTES {
             let (mut runs, spare) = self.wait()?;
             let mut full = std::mem::replace(&mut self.filling, spare);
@@ -162,6 +169,7 @@ impl Sorter {
     ) -> Result<Longest> {
         let (mut runs, _) = self.wait()?;
         runs.add(&mut self.filling)?;
+        drop(self.filling);
         let (mut keys, mut longest) = (std::mem::take(&mut runs.long_keys), Longest::default());
         runs.merge(|hash, line, value| {
             longest.offer(hash, value.len(), Some(line));
@@ -176,7 +184,8 @@ impl Runs {
     /// Hashes and sorts the rows, writes them as a new run, and empties their buffers.
     fn add(&mut self, Unsorted { headers, rows, keys }: &mut Unsorted) -> Result<()> {
         let ignore_case = self.ignore_case;
-        headers.par_iter_mut().enumerate().for_each(|(row, header)| {
+        // Whole entries have their hashes, and no keys.
+        headers[..keys.ranges.len()].par_iter_mut().enumerate().for_each(|(row, header)| {
             header.hash = match keys.get(row) {
                 Key::Text(text) => keyword::hash(text, ignore_case),
                 Key::Bytes(bytes) => keyword::hash_bytes(bytes),

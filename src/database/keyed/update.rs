@@ -1,6 +1,7 @@
 //! Changing a keyed database: its entries are merged with the changes into a new file.
 
 use super::changes::{Changes, Deletes};
+use super::encrypt::{Encrypted, Encryptor};
 use super::entries::{Entries, Writer};
 use super::longest::LongValue;
 use super::sort::Sorter;
@@ -10,6 +11,7 @@ use crate::database::{build, replace};
 use crate::input::{InputSummary, Keying, Syntax, list_names};
 use crate::plural::counted;
 use crate::protocol::keyword::{self, KeyHash};
+use crate::protocol::oprf::cipher::OVERHEAD_BYTES;
 use crate::{Database, Error, Format, Key, Result, Summary};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -40,14 +42,39 @@ impl Database {
                 list_names(&entries.index.unknown_fields)
             )));
         }
+        let encryption = changes.encryption;
+        old.check_oprf_key(encryption.map(|encryption| encryption.key))?;
 
+        let old_limit = keying.max_value_size;
         let (keying, schema) = (changes.kept_options(keying)?, &entries.index.schema);
         let mut sorter = Sorter::new(&keying, Some(replace::folder(path)));
         let found = changes.read_upserts(&keying, schema, path, &mut sorter)?;
-        let deletes = changes.read_deletes(&keying, schema)?;
-        let produce = |sink: Sink| merge(entries, sorter, found, deletes, &keying, sink);
+        let mut deletes = changes.read_deletes(&keying, schema)?;
+        let mut encrypted = None;
+        if let Some(encryption) = encryption {
+            let total = found.rows + deletes.lines.len() as u64;
+            let mut encryptor = Encryptor::new(encryption, &found.schema, Some(entries), total);
+            sorter = encryptor.encrypt(sorter, Some(replace::folder(path)))?;
+            deletes.lines = encryptor.locate(deletes.lines)?;
+            encrypted = Some(encryptor.finish());
+        }
+        let lowered_limit =
+            keying.max_value_size.filter(|&new| old_limit.is_none_or(|old| new < old));
+        let edits = Edits { upserts: sorter, found, deletes, lowered_limit, encrypted };
+        let produce = |sink: Sink| merge(entries, edits, &keying, sink);
         replace::write(path, Some(original), |sink| build::hashed(sink, produce))
     }
+}
+
+/// An update's changes once they are read, under the hashes that the database stores.
+struct Edits {
+    upserts: Sorter,
+    /// The summary of reading the upserts.
+    found: InputSummary,
+    deletes: Deletes,
+    /// The limit on values, if the old ones were not held to it.
+    lowered_limit: Option<usize>,
+    encrypted: Option<Encrypted>,
 }
 
 /// Copies the old entries from one changed key to the next.
@@ -70,16 +97,11 @@ impl Splicer<'_> {
 }
 
 /// Passes the new data to `sink`, in one pass over the old entries, the upserts and the deletes,
-/// all in order of hash. `found` is the summary of reading the upserts.
-fn merge(
-    old: Entries,
-    upserts: Sorter,
-    found: InputSummary,
-    Deletes { lines: deletes, notes: delete_notes }: Deletes,
-    keying: &Keying,
-    sink: Sink,
-) -> Result<(Kind, Summary)> {
-    let mut too_long = values_past(keying.max_value_size, old);
+/// all in order of hash.
+fn merge(old: Entries, edits: Edits, keying: &Keying, sink: Sink) -> Result<(Kind, Summary)> {
+    let Edits { upserts, found, deletes, lowered_limit, encrypted } = edits;
+    let Deletes { lines: deletes, notes: delete_notes } = deletes;
+    let mut too_long = values_past(lowered_limit, old);
     let mut splicer = Splicer { old, writer: Writer::new(sink), next: 0 };
     let mut pending = deletes.iter().peekable();
     let (mut added, mut replaced, mut absent_lines) = (0, 0, Vec::new());
@@ -114,15 +136,15 @@ fn merge(
     writer.copy(old, next..old.end())?;
 
     let staying = too_long.into_iter().filter(|(hash, _)| !deletes.contains_key(hash));
-    if let (Some(size), Some(limit)) = (staying.map(|(_, size)| size).max(), keying.max_value_size)
-    {
+    if let (Some(size), Some(limit)) = (staying.map(|(_, size)| size).max(), lowered_limit) {
+        let value = if encrypted.is_some() { "an encrypted value of up to" } else { "a value of" };
         return Err(Error::Input(format!(
-            "it would still hold a value of {size} bytes, and --max-value-size is {limit}"
+            "it would still hold {value} {size} bytes, and --max-value-size is {limit}"
         )));
     }
     let old_value = |hash| LongValue { key: stored_key(old, hash), ..Default::default() };
     let name = |hash| longest.get(hash).cloned().unwrap_or_else(|| old_value(hash));
-    let (kind, summary) = writer.finish(&found.schema, keying.clone(), name)?;
+    let (kind, summary) = writer.finish(&found.schema, keying.clone(), encrypted, name)?;
     if summary.records == 0 {
         return Err(Error::Input(
             "this would delete every key, and a database needs at least one".into(),
@@ -149,12 +171,16 @@ fn stored_key(entries: Entries, hash: KeyHash) -> Option<String> {
     fields.find(is_key).map(String::from)
 }
 
-/// The size of each value that passes `limit`, by its key's hash. There are some only if an update
-/// lowers the limit.
+/// The size of each value that passes `limit`, by its key's hash. An encrypted value counts as its
+/// whole length class, since its own length is hidden.
 fn values_past(limit: Option<usize>, entries: Entries) -> BTreeMap<KeyHash, usize> {
     let Some(limit) = limit.filter(|&limit| limit < entries.index.longest) else {
         return BTreeMap::new();
     };
-    let sizes = entries.range(..).map(|(hash, value)| (hash, keyword::value_size(value)));
+    let size = |value: &[u8]| match entries.index.oprf_public_key {
+        Some(_) => value.len().saturating_sub(OVERHEAD_BYTES),
+        None => keyword::value_size(value),
+    };
+    let sizes = entries.range(..).map(|(hash, value)| (hash, size(value)));
     sizes.filter(|&(_, size)| size > limit).collect()
 }

@@ -1,9 +1,10 @@
 //! Lookups in a database file, through the whole protocol in one process.
 
 use super::Args;
+use super::keys::AskedKeys;
 use crate::{engine, mode};
-use anyhow::{Result, ensure};
-use gpir::{Client, Database, Format, Layout, Lookup, Mode};
+use anyhow::{Context, Result, ensure};
+use gpir::{Client, Database, Format, Key, Layout, Lookup, Mode, OprfKey, OprfRound, Row};
 
 /// Opens the database file, and checks that it takes the kind of lookup that was asked for.
 pub fn open(args: &Args, by_key: bool) -> Result<Database> {
@@ -14,12 +15,40 @@ pub fn open(args: &Args, by_key: bool) -> Result<Database> {
     Ok(database)
 }
 
+/// Looks up each key, after an OPRF round if the database is encrypted.
+pub fn rows_in_process(
+    database: &Database,
+    args: &Args,
+    asked: &AskedKeys,
+) -> Result<(Layout, Vec<Vec<Row>>)> {
+    let oprf_key = args.oprf_key.as_ref().map(OprfKey::load).transpose()?;
+    database
+        .check_oprf_key(oprf_key.as_ref())
+        .with_context(|| format!("cannot read {:?}", args.db))?;
+    // No other party is watching, so a bad key can be refused before any query is made.
+    for key in &asked.keys {
+        match &oprf_key {
+            Some(oprf_key) => database.decrypt_rows(key.key(), oprf_key),
+            None => database.rows_by(key.key()),
+        }
+        .with_context(|| key.name())?;
+    }
+    let lookup = |client: &Client, layout: &Layout, key: Key| {
+        let Some(oprf_key) = &oprf_key else { return client.lookup_by(key) };
+        let round = OprfRound::new(layout, &[key])?;
+        client.lookup_output(&round.finish(&oprf_key.evaluate(round.request())?)?[0])
+    };
+    let keys = asked.keys.iter().map(|key| key.key()).collect();
+    in_process(database, args, keys, lookup, Client::decode_rows)
+        .map_err(|error| asked.locate(error))
+}
+
 /// Plays both the client and the server, and looks up each target, which is an index or a key.
 pub fn in_process<S: Copy, T>(
     database: &Database,
     args: &Args,
     mut targets: Vec<S>,
-    lookup: impl Fn(&Client, S) -> gpir::Result<Lookup>,
+    lookup: impl Fn(&Client, &Layout, S) -> gpir::Result<Lookup>,
     decode: impl Fn(&mut Client, &Lookup, &[u8]) -> gpir::Result<T>,
 ) -> Result<(Layout, Vec<T>)> {
     let asked = targets.len();
@@ -38,8 +67,10 @@ pub fn in_process<S: Copy, T>(
 
     let mut found = Vec::new();
     for chunk in targets.chunks(batch) {
-        let lookups: Vec<Lookup> =
-            chunk.iter().map(|&target| lookup(&client, target)).collect::<Result<_, _>>()?;
+        let lookups: Vec<Lookup> = chunk
+            .iter()
+            .map(|&target| lookup(&client, server.layout(), target))
+            .collect::<Result<_, _>>()?;
         let queries: Vec<&[u8]> = lookups.iter().map(Lookup::query).collect();
         for (lookup, reply) in lookups.iter().zip(server.answer(&queries)?.replies) {
             found.push(decode(&mut client, lookup, &reply?)?);

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use gpir::{Client, FieldType, Key, MAX_PADDING};
 use keys::{AskedKey, AskedKeys, BYTES_ENCODING};
-use local::{in_process, open};
+use local::{in_process, open, rows_in_process};
 use remote::on_server;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -55,6 +55,9 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value = "1")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::from(1..=MAX_PADDING as u64))]
     pad_to: usize,
+    /// With an encrypted database file, the OPRF key that it was built with
+    #[arg(long, value_name = "FILE", conflicts_with = "index")]
+    oprf_key: Option<PathBuf>,
     /// The kind of lookup; auto is stateless wherever that is offered, unless --key-dir is given.
     /// With stateless, no evaluation keys are ever made or sent
     #[arg(long, default_value = "auto")]
@@ -86,6 +89,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         || args.fresh_keys
         || args.max_reply_size.or(args.max_call_size).is_some();
     let url = network::url(&args.db, args.engine.is_some(), url_flags)?;
+    ensure!(
+        url.is_none() || args.oprf_key.is_none(),
+        "--oprf-key is for a database file; a server's client needs no key"
+    );
     if args.index.is_empty() { by_key(url, args) } else { by_index(url, args) }
 }
 
@@ -114,7 +121,8 @@ fn by_index(url: Option<&str>, args: &Args) -> Result<ExitCode> {
                 })
             };
             let indices = args.index.iter().map(in_range).collect::<Result<_>>()?;
-            in_process(&database, args, indices, Client::lookup, Client::decode)?
+            let lookup = |client: &Client, _: &_, index| client.lookup(index);
+            in_process(&database, args, indices, lookup, Client::decode)?
         }
     };
     let ending: &[u8] = if layout.holds_lines() && args.raw.is_none() { b"\n" } else { b"" };
@@ -123,28 +131,23 @@ fn by_index(url: Option<&str>, args: &Args) -> Result<ExitCode> {
 }
 
 fn by_key(url: Option<&str>, args: &Args) -> Result<ExitCode> {
-    let (asked, outcome);
-    match url {
+    let asked;
+    let (layout, found) = match url {
         Some(url) => {
             asked = asked_keys(args, args.encoding.as_deref())?;
             let keys: Vec<Key> = asked.keys.iter().map(AskedKey::key).collect();
-            outcome = on_server(url, args, |remote| remote.lookup_by(&keys));
+            on_server(url, args, |remote| remote.lookup_by(&keys))
+                .map_err(|error| asked.locate(error))?
         }
         None => {
-            // No other party is watching, so the database can decide how the keys are read, and a
-            // bad one can be refused before any query is made.
+            // No other party is watching, so the database can decide how the keys are read.
             let database = open(args, true)?;
             let has_byte_keys = database.key_type() == Some(FieldType::Bytes);
             let encoding = args.encoding.as_deref().or(has_byte_keys.then_some(BYTES_ENCODING));
             asked = asked_keys(args, encoding)?;
-            for key in &asked.keys {
-                database.rows_by(key.key()).with_context(|| key.name())?;
-            }
-            let keys = asked.keys.iter().map(AskedKey::key).collect();
-            outcome = in_process(&database, args, keys, Client::lookup_by, Client::decode_rows);
+            rows_in_process(&database, args, &asked)?
         }
-    }
-    let (layout, found) = outcome.map_err(|error| asked.locate(error))?;
+    };
     asked.check_against(&layout)?;
     for (key, rows) in asked.keys.iter().zip(&found) {
         match &args.raw {

@@ -137,6 +137,7 @@ fn database_json(subject: Option<&Subject>, layout: &Layout, offered: Mode) -> V
         "ignore_case": keyed.then(|| layout.ignores_case()),
         "key_type": layout.key_type().filter(|_| keyed).map(|it| it.to_string()),
         "column_types": keyed.then(|| type_names(layout)),
+        "oprf_public_key": layout.oprf_public_key().map(|key| key.to_string()),
         "db_bytes": subject.map(Subject::bytes),
         "record_bytes": subject.map(Subject::longest_record),
         "version": is_real.then(|| hex::encode(layout.version())),
@@ -182,6 +183,7 @@ fn database_text(subject: Option<&Subject>, layout: &Layout, offered: Mode) -> S
         // The column names may come from an untrusted server, so they are escaped.
         with_columns.then(|| ("columns", format!("{:?}", layout.columns()))),
         has_binary_column.then(|| ("column types", type_names(layout).join(", "))),
+        layout.oprf_public_key().map(|key| ("OPRF public key", key.to_string())),
         subject.map(|subject| ("data", bytes(subject.bytes()))),
         subject.map(|subject| ("longest record", bytes(subject.longest_record() as u64))),
         is_real.then(|| ("version", hex::encode(layout.version()))),
@@ -197,5 +199,11 @@ fn database_text(subject: Option<&Subject>, layout: &Layout, offered: Mode) -> S
     };
     let (fields, modes) =
         (output::fields(fields.into_iter().flatten()), modes::text(layout, offered));
+    if layout.oprf_public_key().is_some() {
+        // A download is of no use without the OPRF, so there is nothing to compare with it.
+        return format!(
+            "{fields}{modes}\nThe database is encrypted, so each call starts with an OPRF round.\n"
+        );
+    }
     format!("{fields}{modes}\nDownloading the whole database {download}.\n")
 }
