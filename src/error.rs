@@ -201,9 +201,8 @@ impl Error {
             Self::Usage(_) | Self::InvalidKey { .. } | Self::OverLimit(_) => "usage",
             Self::Connection { .. } => "connection",
             Self::Refused { .. } | Self::ModeNotOffered { .. } => "refused",
-            Self::Malformed { .. } | Self::StaleLayout | Self::OprfProof | Self::OprfPin { .. } => {
-                "malformed"
-            }
+            Self::Malformed { .. } | Self::StaleLayout | Self::OprfProof => "malformed",
+            Self::OprfPin { .. } => "pin-mismatch",
             Self::OutOfRange { .. } => "out-of-range",
             Self::Checksum => "checksum",
             Self::SecretDiscarded => "secret-discarded",

@@ -309,7 +309,7 @@ impl Client {
     }
 
     /// Decrypts a reply's cells, and gives what `read` finds in their payloads.
-    fn open<T>(
+    pub(super) fn open<T>(
         &self,
         lookup: &Lookup,
         reply: &[u8],

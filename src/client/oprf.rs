@@ -95,3 +95,59 @@ impl fmt::Debug for OprfRound {
         f.write_str("OprfRound(<redacted>)")
     }
 }
+
+#[cfg(all(test, feature = "server"))]
+mod tests {
+    use crate::protocol::bucket::HASH_BYTES;
+    use crate::protocol::keyword;
+    use crate::{BackendKind, Client, Database, Key, Keying, OprfKey, Options, Preset, Server};
+    use std::collections::HashSet;
+
+    const KEYS: usize = 100;
+    /// The value of every key.
+    const VALUE: &str = "the same secret";
+
+    /// The whole bucket that a lookup decrypts.
+    fn bucket(database: &Database, lookup: impl Fn(&Client) -> crate::Lookup) -> Vec<u8> {
+        let (backend, preset) = (Some(BackendKind::Cpu), Some(Preset::Scan));
+        let options = Options { backend, preset, max_batch: Some(1), ..Options::default() };
+        let mut server = Server::load(database, &options).unwrap();
+        let client = Client::stateless(server.layout()).unwrap();
+        let lookup = lookup(&client);
+        let reply = server.answer(&[lookup.query()]).unwrap().replies.remove(0).unwrap();
+        client.open(&lookup, &reply, |_, buckets| Some(buckets[0].to_vec())).unwrap()
+    }
+
+    /// How many plain hashes and how many values a curious client finds in a bucket.
+    fn readable(bucket: &[u8]) -> [usize; 2] {
+        let hashes = (0..KEYS).map(|i| keyword::hash(&format!("key {i}"), false).to_be_bytes());
+        let count = |bytes: &[u8]| bucket.windows(bytes.len()).filter(|it| *it == bytes).count();
+        [hashes.map(|hash| count(&hash)).sum(), count(VALUE.as_bytes())]
+    }
+
+    #[test]
+    fn a_client_that_decodes_its_whole_bucket_finds_no_other_keys_hash_or_value() {
+        let input = String::from_iter((0..KEYS).map(|i| format!("key {i},{VALUE}\n")));
+        let keying = Keying { header: false, values: vec!["2".into()], ..Keying::by("1") };
+        let format = crate::Format::Keyed(keying.clone());
+        let plain = Database::from_reader(input.as_bytes(), format).unwrap();
+        let [hashes, values] = readable(&bucket(&plain, |it| it.lookup_key("key 0").unwrap()));
+        assert!(hashes > 1 && values == hashes, "a plain bucket shows its other entries");
+
+        let key = OprfKey::from_seed([7; 32].into());
+        let database = Database::encrypted_from_reader(input.as_bytes(), keying, &key).unwrap();
+        let output = key.output(&database.layout(None).unwrap(), Key::Text("key 0")).unwrap();
+        let bucket = bucket(&database, |client| client.lookup_output(&output).unwrap());
+        assert_eq!(readable(&bucket), [0, 0]);
+
+        // Each entry is a hash, a length of one byte, and a ciphertext of 31.
+        let entries = bucket.chunks_exact(HASH_BYTES + 32).filter(|it| it[HASH_BYTES] != 0);
+        let stored = Vec::from_iter(entries.map(|entry| &entry[HASH_BYTES + 1..]));
+        assert!(stored.len() > 1);
+        let pieces = HashSet::<_>::from_iter(stored.iter().flat_map(|it| it.windows(8)));
+        assert_eq!(pieces.len(), stored.len() * 24, "equal values share no piece");
+        let schema = &database.entries().unwrap().index.schema;
+        let opened = stored.iter().filter_map(|it| output.secret.value_key.decrypt(schema, it));
+        assert_eq!(Vec::from_iter(opened.map(|value| value.to_vec())), [VALUE.as_bytes()]);
+    }
+}

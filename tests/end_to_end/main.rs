@@ -1,6 +1,7 @@
 //! The library and the command, as their users see them. One binary, which links once.
 
 mod cli;
+mod encrypted;
 mod files;
 mod growth;
 mod input;

@@ -64,3 +64,19 @@ fn an_update_that_copies_runs_of_any_length_gives_the_file_of_a_build() {
         assert_eq!((summary.added, summary.rows), (new_keys, 30_000 + new_keys));
     }
 }
+
+#[test]
+fn encrypting_across_many_runs_and_batches_keeps_every_value() {
+    let input = String::from_iter((0..1500).map(|row| format!("{},{row}\n", row % 1000)));
+    let (key, folder) = (crate::OprfKey::generate().unwrap(), tempfile::tempdir().unwrap());
+    let (keying, path) = (Keying { header: false, ..Keying::by("1") }, folder.path().join("db"));
+    let plain = Database::from_reader(input.as_bytes(), Format::Keyed(keying.clone())).unwrap();
+    Database::build_encrypted(input.as_bytes(), keying, crate::Encryption::new(&key), &path)
+        .unwrap();
+    let encrypted = Database::open(path).unwrap();
+    assert_eq!((encrypted.records(), encrypted.row_count()), (1000, 1500));
+    for (hash, value) in plain.entries().unwrap().range(..) {
+        let found = encrypted.entries().unwrap().decrypt(&key.entry_secret(hash));
+        assert_eq!(*found.unwrap().unwrap(), value);
+    }
+}

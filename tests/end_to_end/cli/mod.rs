@@ -6,6 +6,7 @@ mod build;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod cluster;
 mod costs;
+mod encrypted;
 mod get;
 mod info;
 mod keyed;
