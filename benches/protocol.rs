@@ -1,8 +1,11 @@
-//! Times the client's work in each mode, and the server's phases on the
-//! backend that `auto` chooses.
+//! Times the client's work in each mode, both halves of the OPRF round, and the server's phases on
+//! the backend that `auto` chooses.
 
 use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
-use gpir::{Client, Database, Format, Lookup, Mode, Options, Phases, Server};
+use gpir::{
+    Client, Database, Format, Key, Keying, Lookup, MAX_OPRF_ELEMENTS, Mode, OprfKey, OprfRound,
+    Options, Phases, Server,
+};
 use std::io::Read;
 use std::time::Duration;
 
@@ -54,6 +57,24 @@ fn client(criterion: &mut Criterion) {
     }
 }
 
+fn oprf(criterion: &mut Criterion) {
+    let key = OprfKey::generate().unwrap();
+    let database = Database::encrypted_from_reader(&b"ash\n"[..], Keying::set(), &key).unwrap();
+    let layout = database.layout(None).unwrap();
+    for count in [1, MAX_OPRF_ELEMENTS] {
+        let keys = vec![Key::Text("ash"); count];
+        let round = OprfRound::new(&layout, &keys).unwrap();
+        let reply = key.evaluate(round.request()).unwrap();
+        assert_eq!(round.finish(&reply).unwrap()[0], key.output(&layout, keys[0]).unwrap());
+
+        let mut group = criterion.benchmark_group(format!("oprf/{count}"));
+        group.sample_size(10).throughput(Throughput::Elements(count as u64));
+        group.bench_function("blind", |b| b.iter(|| OprfRound::new(&layout, &keys).unwrap()));
+        group.bench_function("evaluate", |b| b.iter(|| key.evaluate(round.request()).unwrap()));
+        group.bench_function("finish", |b| b.iter(|| round.finish(&reply).unwrap()));
+    }
+}
+
 /// A phase's name, and how to read its time.
 type Phase = (&'static str, fn(Phases) -> Duration);
 
@@ -94,5 +115,5 @@ fn server(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, client, server);
+criterion_group!(benches, client, oprf, server);
 criterion_main!(benches);

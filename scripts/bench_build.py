@@ -52,14 +52,14 @@ def measure(name: str, command: list[str | Path], expected: str, db: Path) -> No
     print(f"| {name} | {wall:.2f} | {cpu:.2f} | {peak:,.0f} | {size:,.0f} |", flush=True)
 
 
-def run(gpir: str, lines: int, folder: Path) -> None:
+def run(gpir: str, lines: int, folder: Path, key_flags: list[str | Path]) -> None:
     source, db = folder / "hashes.txt", folder / "hashes.gpir"
     write_list(source, lines)
-    build: list[str | Path] = [gpir, "build", source, "-o", db, *FLAGS]
+    build: list[str | Path] = [gpir, "build", source, "-o", db, *FLAGS, *key_flags]
     measure(f"Build {lines:,} lines", build, f"wrote {lines} key", db)
     changed = min(lines, CHANGED_KEYS)
     write_list(source, changed, counts_from=1)
-    update: list[str | Path] = [gpir, "update", db, "--upsert", source]
+    update: list[str | Path] = [gpir, "update", db, "--upsert", source, *key_flags]
     measure(f"Update {changed:,} of them", update, f"added 0, replaced {changed} ", db)
 
 
@@ -68,6 +68,7 @@ def main() -> None:
     parser.add_argument("lines", type=int, nargs="*", default=[10**7, 10**8], help="list sizes")
     parser.add_argument("--folder", type=Path, default=".", help="needs 100 bytes for each line")
     parser.add_argument("--print", type=int, metavar="LINES", help="only print such a list")
+    parser.add_argument("--encrypt", action="store_true", help="build with a new OPRF key")
     args = parser.parse_args()
     if args.print is not None:
         sys.stdout.buffer.writelines(synthetic_list(args.print))
@@ -80,8 +81,13 @@ def main() -> None:
 
     print("| Step | Wall, s | CPU, s | Peak memory, MiB | File, MiB |\n|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
+        key_flags: list[str | Path] = []
+        if args.encrypt:
+            key = Path(folder, "oprf.key")
+            subprocess.run([gpir, "keygen", "-o", key], check=True, capture_output=True)
+            key_flags = ["--oprf-key", key]
         for lines in args.lines:
-            run(gpir, lines, Path(folder))
+            run(gpir, lines, Path(folder), key_flags)
 
 
 if __name__ == "__main__":
