@@ -225,13 +225,13 @@ fn a_limit_within_a_length_class_does_not_stop_later_updates() {
     Database::build_encrypted(&b"k,v\nash,12345\n"[..], keying, Encryption::new(&key), &db)
         .unwrap();
     assert_eq!(Database::update(&db, changes("elm,1\n", "", &key)).unwrap().records, 2);
-    assert_refused(Database::update(&db, changes("elm,123456\n", "", &key)), "limit of 5 bytes");
+    assert_refused(Database::update(&db, changes("elm,123456\n", "", &key)), "size is 5");
 }
 
 #[test]
 fn stored_files_keep_opening_and_a_build_still_gives_their_bytes() {
     let (folder, key) = (tempfile::tempdir().unwrap(), key());
-    let public_key = "PUBLIC_KEY_HERE";
+    let public_key = "4e7f55ef34df548a3897e6c2163f0bde5cae3116b4048a78c04d4de8a21bb72a";
     assert_eq!(key.public_key().to_string(), public_key);
     let cases = [
         ("encrypted-v1.gpir", keying(), "k,v\nash,35\nÉrable,\nash,a second row\n", 2),
