@@ -20,7 +20,7 @@ run() {
 # Builds target/debug/gpir from the same build of each dependency as `cargo test`. Asking for an
 # example turns on the features that dev-dependencies add. Without those, Cargo would compile wgpu
 # and gpir a second time.
-build_gpir() { run cargo build --locked --bin gpir --example lookup; }
+build_gpir() { run cargo build --locked --features async --bin gpir --example lookup; }
 
 # Puts what scripts/install-tools has installed on the PATH.
 use_installed_tools() {

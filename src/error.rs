@@ -122,6 +122,21 @@ pub enum Error {
         /// What went wrong.
         cause: String,
     },
+    /// A call's deadline passed before it had all its replies.
+    #[error(
+        "the deadline passed before {server} had answered{}",
+        last_failure.as_ref().map(|cause| format!("; the last try failed: {cause}")).unwrap_or_default()
+    )]
+    #[non_exhaustive]
+    Deadline {
+        /// The server's scheme, host and port.
+        server: String,
+        /// What went wrong with the last request that ended, if anything did.
+        last_failure: Option<String>,
+    },
+    /// The caller cancelled the call.
+    #[error("the call was cancelled")]
+    Cancelled,
     /// The file that keeps a client's secret and evaluation keys, or its folder, is damaged or
     /// unsafe. Also a file that holds no valid OPRF key, or that a new one would replace.
     #[error("{path:?} {problem}")]
@@ -195,11 +210,13 @@ fn valid_key(key_type: FieldType) -> &'static str {
 
 impl Error {
     /// A stable name for each kind of error that a client's caller must tell apart, for other
-    /// languages and for logs. `docs/bindings.md` lists the names.
+    /// languages and for logs. `docs/clients.md` lists the names.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Usage(_) | Self::InvalidKey { .. } | Self::OverLimit(_) => "usage",
             Self::Connection { .. } => "connection",
+            Self::Deadline { .. } => "deadline",
+            Self::Cancelled => "cancelled",
             Self::Refused { .. } | Self::ModeNotOffered { .. } => "refused",
             Self::Malformed { .. } | Self::StaleLayout | Self::OprfProof => "malformed",
             Self::OprfPin { .. } => "pin-mismatch",

@@ -22,10 +22,12 @@
 //! encrypted, start with an [`OprfRound`].
 //!
 //! Layouts, evaluation keys, queries and replies are opaque bytes, and any transport can carry
-//! them. Over HTTP, [`Session`] is a client with no I/O, and `Remote` (feature `http`) is a
-//! blocking client. The crate hides the index or key from the server. It hides a database from its
-//! clients only if that is encrypted, and it does not prove that a server tells the truth about its
-//! data. It has not been audited.
+//! them. Over HTTP, [`Session`] is a client with no I/O, `Remote` and `SharedRemote` (feature
+//! `http`) are blocking clients, and `AsyncRemote` (feature `async`) is one for Tokio.
+//!
+//! The crate hides the index or key from the server. It hides a database from its clients only if
+//! that is encrypted, and it does not prove that a server tells the truth about its data. It has
+//! not been audited.
 //!
 //! With `default-features = false` the crate is the client alone. The feature `server` adds
 //! databases and the CPU backend, and `cuda` and `wgpu` add theirs. `service` adds the HTTP server.
@@ -63,8 +65,10 @@ mod whole_file;
 #[cfg(feature = "cuda")]
 pub use backend::{Cluster, ClusterOptions};
 pub use client::exchange::{Request, Response};
+#[cfg(feature = "async")]
+pub use client::http::AsyncRemote;
 #[cfg(feature = "http")]
-pub use client::http::{ListedDatabase, Remote, RemoteOptions};
+pub use client::http::{CancelToken, ListedDatabase, Remote, RemoteOptions, SharedRemote};
 pub use client::lookup::{Client, Lookup};
 pub use client::oprf::OprfRound;
 pub use client::session::{MAX_PADDING, Session, Step};

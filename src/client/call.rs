@@ -3,6 +3,7 @@
 use super::exchange::Request;
 use super::lookup::{Client, Lookup};
 use super::session::Step;
+use super::siblings::Claim;
 use super::targets::LookupTargets;
 use crate::Result;
 use crate::protocol::limits::Framing;
@@ -30,6 +31,10 @@ pub struct Call {
     pub changes: u32,
     /// Uploads of lost evaluation keys so far.
     pub uploads: u32,
+    /// How many uploads of the evaluation keys, by any sibling, came before the last queries.
+    pub uploads_seen: u64,
+    /// The call's claim to send a request on behalf of its siblings.
+    pub claim: Claim,
     /// Waits since the last reply.
     pub waits: u32,
     /// The bytes of the evaluation keys and queries sent so far, and of the replies that they asked

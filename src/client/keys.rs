@@ -7,6 +7,7 @@ use crate::rlwe::mask::Seed;
 use crate::rlwe::sample::Sampler;
 use crate::rlwe::{Preset, SecretKey};
 use crate::{Error, Result};
+use std::sync::Arc;
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
@@ -15,13 +16,14 @@ const VERSION: u16 = 1;
 
 /// A secret and its evaluation keys, which a client keeps from one layout to the next. The
 /// evaluation keys are stored whole, because making them again under the same masks would reveal
-/// the secret.
+/// the secret. Clones share both, and the secret is wiped with the last.
+#[derive(Clone)]
 pub struct KeyPair {
     pub preset: Preset,
     /// `None` once a reply has failed its checksum.
-    pub secret: Option<SecretKey>,
+    pub secret: Option<Arc<SecretKey>>,
     /// The evaluation keys, as a message.
-    pub public: Vec<u8>,
+    pub public: Arc<[u8]>,
     /// The key id: the hash of `public`.
     pub id: wire::Id,
 }
@@ -35,11 +37,11 @@ impl KeyPair {
     }
 
     fn new(preset: Preset, secret: SecretKey, public: Vec<u8>) -> Self {
-        Self { preset, secret: Some(secret), id: wire::id(&public), public }
+        Self { preset, secret: Some(secret.into()), id: wire::id(&public), public: public.into() }
     }
 
     pub fn secret(&self) -> Result<&SecretKey> {
-        self.secret.as_ref().ok_or(Error::SecretDiscarded)
+        self.secret.as_deref().ok_or(Error::SecretDiscarded)
     }
 
     /// The bytes of a key file, which is valid only for the origin `server`.

@@ -12,6 +12,7 @@ mod mode_choice;
 pub mod oprf;
 mod scheme;
 pub mod session;
+mod siblings;
 mod stateless;
 mod stored_keys;
 mod targets;

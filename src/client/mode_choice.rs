@@ -4,7 +4,7 @@ use crate::protocol::layout::Layout;
 use crate::protocol::mode::{Mode, QueryKind};
 
 /// What decides the kind of a session's queries, besides the layout.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ModeChoice {
     /// The mode that the caller set.
     pub wanted: Mode,

@@ -8,6 +8,7 @@ use super::exchange::{Request, Response, printable};
 use super::keys::KeyPair;
 use super::lookup::Client;
 use super::mode_choice::ModeChoice;
+use super::siblings::{SharedKeys, SharedState, Siblings};
 use super::targets::LookupTargets;
 use super::traffic_limits::TrafficLimits;
 use crate::protocol::keyword::{Key, Row};
@@ -29,6 +30,9 @@ const MAX_UPLOADS: u32 = 3;
 const MAX_WAITS: u32 = 6;
 /// The largest multiple to pad lookups to. A call holds all its replies until the last has come.
 pub const MAX_PADDING: usize = 10_000;
+/// A connection is kept after a call only if the call's cells hold at most this much. A server can
+/// make larger ones so slow to decode that it could time the caller's close over any network.
+const MAX_KEEP_ALIVE_CELL_BYTES: u64 = 32 << 10;
 
 /// What the caller of a [`Session`] does next.
 pub enum Step {
@@ -53,22 +57,22 @@ pub enum Step {
 ///
 /// [`start`](Self::start) a call, then follow each [`step`](Self::step) until [`Step::Done`],
 /// or [`Step::Rows`] after [`start_keys`](Self::start_keys).
-/// An error from any method ends the call.
+/// An error from any method ends the call. For calls that run side by side, give each a
+/// [`sibling`](Self::sibling).
 pub struct Session {
     /// The server's origin.
     server: String,
+    siblings: Siblings,
+    /// The layout of the current or the last call. A sibling may have seen a later one.
     layout: Option<Layout>,
     choice: ModeChoice,
     /// Whether the next request asks for the info: there is none yet, or it may be out of date.
     must_ask_info: bool,
-    /// The client for `layout`, made when a call first needs it.
+    /// How many infos the siblings had received when this session took the latest.
+    infos_seen: u64,
+    /// The client for `layout`, made when the call first needs it.
     client: Option<Client>,
-    /// Secrets and evaluation keys that are not in use: at most one pair for each preset.
-    spare: Vec<KeyPair>,
-    /// Whether the server is known to lack the client's evaluation keys.
-    must_upload: bool,
-    /// Whether a reply has failed its checksum under the long-term secret. The session then refuses
-    /// all further calls.
+    /// Whether a reply to this session's own call has failed its checksum under the long-term secret.
     checksum_failed: bool,
     /// After a failed checksum, the presets whose saved keys the caller has yet to delete.
     undeleted: Vec<Preset>,
@@ -88,12 +92,12 @@ impl Session {
     pub fn new(server: &str) -> Result<Self> {
         Ok(Self {
             server: server.into(),
+            siblings: Siblings::default(),
             layout: None,
             choice: ModeChoice::default(),
             must_ask_info: true,
+            infos_seen: 0,
             client: None,
-            spare: Vec::new(),
-            must_upload: false,
             checksum_failed: false,
             undeleted: Vec::new(),
             sent_key_id: false,
@@ -102,6 +106,33 @@ impl Session {
             limits: TrafficLimits::default(),
             call: None,
         })
+    }
+
+    /// A session with these settings and no call, whose calls can run beside this one's. It costs
+    /// no request and no cryptography, so make one for each call, and drop it to cancel the call.
+    ///
+    /// Siblings share the layout, the secret and its evaluation keys. While one asks for the info
+    /// or uploads the keys, the others take a short [`Step::Wait`] again and again. After one has
+    /// failed a checksum with stored keys, the others fail with [`Error::SecretDiscarded`].
+    ///
+    /// A new sibling's [`layout`](Self::layout) and [`mode`](Self::mode) are the latest of any call.
+    pub fn sibling(&self) -> Self {
+        let state = self.siblings.state();
+        Self {
+            server: self.server.clone(),
+            siblings: self.siblings.clone(),
+            layout: state.layout.clone(),
+            choice: ModeChoice { offered: state.offered, ..self.choice.clone() },
+            must_ask_info: !state.has_current_info,
+            infos_seen: state.infos,
+            client: None,
+            checksum_failed: false,
+            undeleted: Vec::new(),
+            sent_key_id: state.sent_key_id,
+            limits: self.limits.clone(),
+            call: None,
+            ..*self
+        }
     }
 
     /// Sets which kind of query to send. The default is [`Mode::Auto`]. With another mode, a call
@@ -128,13 +159,13 @@ impl Session {
     pub fn restore(&mut self, saved: &[u8]) -> Result<Preset> {
         let pair = KeyPair::restore(saved, &self.server)?;
         let preset = pair.preset;
-        if self.pairs().any(|held| held.preset == preset) {
+        self.expect_secret()?;
+        if !self.siblings.state().add_keys(pair, false) {
             return Err(Error::Usage(format!(
                 "the session already has evaluation keys for preset {preset}"
             )));
         }
         self.choice.has_restored_keys |= self.mode() != Some(Mode::StoredKeys);
-        self.spare.push(pair);
         Ok(preset)
     }
 
@@ -181,15 +212,19 @@ impl Session {
     ///
     /// That step is the only one whose time depends on what the replies hold. So a caller that would
     /// close its connection after the call should close it now, or the server can time the step.
+    /// For the same reason, no deadline should end the call from here on.
     pub fn has_all_replies(&self) -> bool {
         self.call.as_ref().is_some_and(|call| call.count > 0 && call.replies.len() == call.count)
     }
 
-    /// The bytes of data in the cells that the call asks for, dummies included.
-    #[cfg(feature = "http")]
-    pub(crate) fn asked_cell_bytes(&self) -> u64 {
-        let Some((call, layout)) = self.call.as_ref().zip(self.layout.as_ref()) else { return 0 };
-        call.count as u64 * layout.tables.iter().map(|shape| shape.cell_bytes() as u64).sum::<u64>()
+    /// Whether the call's cells, dummies included, are small enough for its connection to stay open
+    /// while they are decoded. If not, close it once the call [has all replies](Self::has_all_replies).
+    pub fn may_keep_connection(&self) -> bool {
+        let Some((call, layout)) = self.call.as_ref().zip(self.layout.as_ref()) else {
+            return true;
+        };
+        let cell_bytes: u64 = layout.tables.iter().map(|shape| shape.cell_bytes() as u64).sum();
+        call.count as u64 * cell_bytes <= MAX_KEEP_ALIVE_CELL_BYTES
     }
 
     /// Starts a call for these records, and drops any unfinished one. With no indices, the call
@@ -209,30 +244,39 @@ impl Session {
     }
 
     fn begin(&mut self, targets: LookupTargets) -> Result<()> {
-        if self.checksum_failed {
-            return Err(Error::SecretDiscarded);
-        }
+        self.expect_secret()?;
+        self.abandon_call();
+        let siblings = self.siblings.clone();
+        let mut state = siblings.state();
+        self.catch_up(&state);
         let count = targets.len().next_multiple_of(self.padding);
         self.sent_key_id = false;
-        self.call = Some(Call { targets, count, ..Call::default() });
+        self.call = Some(Call { targets, count, claim: state.join(), ..Call::default() });
         Ok(())
     }
 
     /// The next thing to do.
     pub fn step(&mut self) -> Result<Step> {
         let mut call = self.take_call(false)?;
-        let step = self.advance(&mut call)?;
-        self.sent_key_id |= matches!(&step, Step::Send(request) if !request.key_id.is_empty());
-        self.call = (!matches!(step, Step::Done(_) | Step::Rows(_))).then_some(call);
+        let step = self.advance(&mut call).inspect_err(|_| self.client = None)?;
+        if matches!(&step, Step::Send(request) if !request.key_id.is_empty()) {
+            (self.sent_key_id, self.siblings.state().sent_key_id) = (true, true);
+        }
+        match step {
+            Step::Done(_) | Step::Rows(_) => self.client = None,
+            _ => self.call = Some(call),
+        }
         Ok(step)
     }
 
     /// Takes the response to the last [`Step::Send`].
     pub fn receive(&mut self, response: &Response) -> Result<()> {
         let mut call = self.take_call(true)?;
-        let is_stateless = self.kind() == Some(QueryKind::Stateless);
-        // A server that refuses a stateless query may have been replaced by one that knows none.
-        self.apply(&mut call, response).inspect_err(|_| self.must_ask_info |= is_stateless)?;
+        self.apply(&mut call, response).inspect_err(|_| self.give_up())?;
+        // A call that will send the same request again keeps its claim.
+        if call.wait.is_none() {
+            call.claim.release();
+        }
         self.call = Some(call);
         Ok(())
     }
@@ -243,11 +287,16 @@ impl Session {
         match (response.status, call.pending.take()) {
             (200, Some(Pending::InfoRequest)) => {
                 let (layout, offered) = response.info()?;
-                (self.layout, self.choice.offered) = (Some(layout), offered);
-                self.must_ask_info = false;
                 self.retire_client(call);
+                let siblings = self.siblings.clone();
+                let mut state = siblings.state();
+                (state.layout, state.offered) = (Some(layout), offered);
+                (state.has_current_info, state.infos) = (true, state.infos + 1);
+                self.catch_up(&state);
             }
-            (200, Some(Pending::KeyUpload)) => self.must_upload = false,
+            (200, Some(Pending::KeyUpload)) => self.update_keys(|keys| {
+                (keys.must_upload, keys.uploads) = (false, keys.uploads + 1);
+            }),
             (200, Some(Pending::Queries { count, framing })) => {
                 call.replies.extend(response.split(framing, count)?);
                 call.waits = 0;
@@ -257,14 +306,17 @@ impl Session {
                 if call.changes < MAX_CHANGES =>
             {
                 let layout = Layout::from_bytes(&response.body)?;
-                self.must_ask_info = self.choice.could_become_stateless(&layout);
+                if self.choice.could_become_stateless(&layout) {
+                    self.doubt_info();
+                }
+                self.siblings.state().layout = Some(layout.clone());
                 self.layout = Some(layout);
                 self.retire_client(call);
                 call.changes += 1;
             }
             // The server does not answer this kind of query. Its info says which kind it does.
             (422, Some(Pending::KeyUpload | Pending::Queries { .. })) => {
-                self.must_ask_info = true;
+                self.doubt_info();
                 match self.choice.required() {
                     Some(kind) => return Err(Error::ModeNotOffered { mode: kind.mode() }),
                     None if call.changes < MAX_CHANGES => call.changes += 1,
@@ -273,7 +325,8 @@ impl Session {
             }
             // The server lacks the evaluation keys.
             (412, Some(Pending::Queries { .. })) if has_keys && call.uploads < MAX_UPLOADS => {
-                self.must_upload = true;
+                // A sibling may have uploaded them since these queries were sent.
+                self.update_keys(|keys| keys.must_upload |= keys.uploads == call.uploads_seen);
                 call.uploads += 1;
             }
             // The server is busy, or a proxy cannot reach it.
@@ -288,8 +341,7 @@ impl Session {
     pub fn connection_failed(&mut self, cause: &str) -> Result<()> {
         let mut call = self.take_call(true)?;
         if call.waits == MAX_WAITS {
-            // A server can also refuse a stateless query by closing the connection.
-            self.must_ask_info |= self.kind() == Some(QueryKind::Stateless);
+            self.give_up();
             return Err(Error::Connection { server: self.server.clone(), cause: printable(cause) });
         }
         call.pending = None;
@@ -309,8 +361,50 @@ impl Session {
         })
     }
 
-    fn pairs(&self) -> impl Iterator<Item = &KeyPair> {
-        self.client.iter().flat_map(|client| &client.pair).chain(&self.spare)
+    /// Fails if this session or a sibling has discarded the secret.
+    fn expect_secret(&self) -> Result<()> {
+        if self.siblings.state().checksum_failed { Err(Error::SecretDiscarded) } else { Ok(()) }
+    }
+
+    /// Takes the layout and the offered mode that the server gave last, to any sibling.
+    fn catch_up(&mut self, state: &SharedState) {
+        self.layout.clone_from(&state.layout);
+        (self.choice.offered, self.infos_seen) = (state.offered, state.infos);
+        self.must_ask_info = !state.has_current_info;
+    }
+
+    /// Makes this call and all later ones need a newer info than this session has seen.
+    fn doubt_info(&mut self) {
+        self.must_ask_info = true;
+        let mut state = self.siblings.state();
+        state.has_current_info &= state.infos > self.infos_seen;
+    }
+
+    /// Ends a call whose request failed. A server that refuses a stateless query, with a status or
+    /// by closing the connection, may have been replaced by one that knows none.
+    fn give_up(&mut self) {
+        self.client = None;
+        if self.kind() == Some(QueryKind::Stateless) {
+            self.doubt_info();
+        }
+    }
+
+    /// Drops any unfinished call. One that was retrying counts as failed, or a caller with a short
+    /// deadline would never ask for a new info.
+    fn abandon_call(&mut self) {
+        match self.call.take() {
+            Some(call) if call.waits > 0 => self.give_up(),
+            _ => self.client = None,
+        }
+    }
+
+    /// Changes what the siblings know about the evaluation keys that this call uses, if it uses any.
+    fn update_keys(&self, update: impl FnOnce(&mut SharedKeys)) {
+        let pair = self.client.as_ref().and_then(|client| client.pair.as_ref());
+        let mut state = self.siblings.state();
+        if let Some(keys) = pair.and_then(|pair| state.keys_of(pair.preset)) {
+            update(keys);
+        }
     }
 
     fn kind(&self) -> Option<QueryKind> {
@@ -320,8 +414,8 @@ impl Session {
     /// Drops the client of an earlier layout or mode, and keeps its evaluation keys. The call's
     /// lookups go too: a new layout needs new secrets, and one version must answer the whole call.
     fn retire_client(&mut self, call: &mut Call) {
-        self.spare.extend(self.client.take().and_then(|client| client.pair));
-        self.must_upload = false;
+        self.update_keys(|keys| keys.must_upload = false);
+        self.client = None;
         call.lookups.clear();
         call.replies.clear();
     }
@@ -329,7 +423,10 @@ impl Session {
     /// The request for the info. It has a key id only if the caller requires stored keys, since
     /// stateless lookups might follow otherwise.
     fn info_request(&self) -> Request {
-        let key_id = self.pairs().next().map_or(&self.anonymous_id, |pair| &pair.id);
+        let state = self.siblings.state();
+        let preset = self.layout.as_ref().map(|layout| layout.preset().key_preset());
+        let keys = state.keys.iter().min_by_key(|keys| Some(keys.pair.preset) != preset);
+        let key_id = keys.map_or(&self.anonymous_id, |keys| &keys.pair.id);
         Request::info((self.choice.required() == Some(QueryKind::StoredKeys)).then_some(key_id))
     }
 
@@ -338,8 +435,9 @@ impl Session {
     fn check_limits(&self, call: &Call, layout: &Layout, kind: QueryKind) -> Result<()> {
         let framing = Framing::new(layout, kind);
         self.limits.check_reply(layout, framing)?;
-        let has_keys = self.pairs().any(|pair| pair.preset == layout.preset().key_preset());
-        let uploads = kind == QueryKind::StoredKeys && (self.must_upload || !has_keys);
+        let preset = layout.preset().key_preset();
+        let uploads = kind == QueryKind::StoredKeys
+            && self.siblings.state().keys_of(preset).is_none_or(|keys| keys.must_upload);
         let upload_bytes = if uploads { layout.key_bytes() as u64 } else { 0 };
         let remaining_bytes = framing.traffic_bytes(call.count - call.replies.len());
         self.limits.check_call(call.traffic_bytes + upload_bytes + remaining_bytes)
@@ -350,7 +448,9 @@ impl Session {
     fn discard_secrets(&mut self, failed: Preset) -> Step {
         let presets = Preset::key_files(&self.server).map(|(preset, _)| preset);
         self.undeleted = presets.filter(|&preset| preset != failed).collect();
-        self.spare.clear();
+        let mut state = self.siblings.state();
+        state.keys.clear();
+        state.checksum_failed = true;
         self.checksum_failed = true;
         Step::DeleteKeys(failed)
     }
@@ -361,6 +461,7 @@ impl Session {
         if self.checksum_failed {
             return self.undeleted.pop().map(Step::DeleteKeys).ok_or(Error::Checksum);
         }
+        self.expect_secret()?;
         if let Some(wait) = call.wait.take() {
             return Ok(Step::Wait(wait));
         }
@@ -369,44 +470,94 @@ impl Session {
             self.retire_client(call);
         }
         let Some(layout) = self.layout.as_ref().filter(|_| !self.must_ask_info) else {
-            return Ok(call.send_step(Pending::InfoRequest, self.info_request()));
+            return Ok(self.info_step(call));
         };
         let kind = self.choice.kind(layout);
         if self.choice.required().is_some() && !self.choice.is_offered(kind, layout) {
-            self.must_ask_info = true;
+            self.doubt_info();
             return Err(Error::ModeNotOffered { mode: kind.mode() });
         }
         if call.count == 0 {
             return Ok(call.targets.empty_result());
         }
         layout.expect_keyed(matches!(call.targets, LookupTargets::Keys(_)))?;
+        if call.replies.len() == call.count {
+            return self.decode(call);
+        }
         self.check_limits(call, layout, kind)?;
+        let layout = layout.clone();
+        if kind == QueryKind::StoredKeys {
+            if let Some(step) = self.keys_step(call, &layout)? {
+                return Ok(step);
+            }
+        } else if self.client.is_none() {
+            self.client = Some(Client::stateless(&layout)?);
+        }
+        call.next_queries_step(self.client.as_ref().expect("either mode has made its client"))
+    }
+
+    /// The next step towards a current info: take a sibling's, wait for it, or ask.
+    fn info_step(&mut self, call: &mut Call) -> Step {
+        let siblings = self.siblings.clone();
+        let mut state = siblings.state();
+        if state.has_current_info {
+            self.catch_up(&state);
+            drop(state);
+            self.retire_client(call);
+            call.claim.release();
+            // As after a response, the caller gets to see the new mode before any keys are made.
+            return Step::Wait(Duration::ZERO);
+        }
+        if let Some(time) = call.claim.wait_to_ask_info(&mut state) {
+            return Step::Wait(time);
+        }
+        drop(state);
+        call.send_step(Pending::InfoRequest, self.info_request())
+    }
+
+    /// The next step towards evaluation keys that the server holds: wait for a sibling that is at
+    /// it, make them, or upload them. `None` once the session has a client that can send queries.
+    fn keys_step(&mut self, call: &mut Call, layout: &Layout) -> Result<Option<Step>> {
         let preset = layout.preset().key_preset();
-        let client = match &mut self.client {
-            Some(client) => client,
-            vacant if kind == QueryKind::Stateless => vacant.insert(Client::stateless(layout)?),
-            vacant => match self.spare.iter().position(|pair| pair.preset == preset) {
-                Some(at) => vacant.insert(Client::with_keys(layout, self.spare.remove(at))),
-                None => {
-                    let pair = KeyPair::generate(preset, fresh_seed()?, &mut Sampler::new()?);
-                    let saved = pair.save(&self.server)?;
-                    *vacant = Some(Client::with_keys(layout, pair));
-                    self.must_upload = true;
-                    return Ok(Step::SaveKeys(preset, saved));
-                }
-            },
+        let mut state = self.siblings.state();
+        if state.keys_of(preset).is_some_and(|keys| !keys.must_upload) {
+            call.claim.release();
+        } else if let Some(time) = call.claim.wait_to_provide_keys(&mut state) {
+            return Ok(Some(Step::Wait(time)));
+        }
+        let Some(keys) = state.keys_of(preset) else {
+            drop(state);
+            let pair = KeyPair::generate(preset, fresh_seed()?, &mut Sampler::new()?);
+            let saved = pair.save(&self.server)?;
+            return Ok(Some(match self.siblings.state().add_keys(pair, true) {
+                true => Step::SaveKeys(preset, saved),
+                false => Step::Wait(Duration::ZERO),
+            }));
         };
-        if self.must_upload {
-            return Ok(call.send_step(Pending::KeyUpload, Request::keys(client)));
-        }
-        if call.replies.len() < call.count {
-            return call.next_queries_step(client);
-        }
-        let outcome = call.targets.decode(client, &call.lookups, &call.replies);
+        call.uploads_seen = keys.uploads;
+        let must_upload = keys.must_upload;
+        let client = self.client.insert(Client::with_keys(layout, keys.pair.clone()));
+        drop(state);
+        Ok(must_upload.then(|| call.send_step(Pending::KeyUpload, Request::keys(client))))
+    }
+
+    /// The call's results, from all its replies.
+    fn decode(&mut self, call: &Call) -> Result<Step> {
+        let mut client = self.client.take().expect("a client made the queries");
+        let (siblings, preset) = (self.siblings.clone(), client.layout.preset().key_preset());
+        let _turn = (client.kind() == QueryKind::StoredKeys).then(|| siblings.decoding_turn());
+        self.expect_secret()?;
+        let outcome = call.targets.decode(&mut client, &call.lookups, &call.replies);
         if client.has_discarded_secret() {
             return Ok(self.discard_secrets(preset));
         }
         outcome
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.abandon_call();
     }
 }
 

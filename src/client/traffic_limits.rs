@@ -6,7 +6,7 @@ use crate::{Error, Result};
 use bytesize::ByteSize;
 
 /// The limits that the caller of a session has set.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TrafficLimits {
     /// The largest reply to one lookup. Without it, the limit is what gpir itself can build.
     pub reply_bytes: Option<u64>,

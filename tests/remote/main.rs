@@ -2,10 +2,14 @@
 
 #![cfg(unix)]
 
+#[cfg(feature = "async")]
+mod asynchronous;
 mod bench;
 mod binary;
 mod cli;
 mod cli_modes;
+mod concurrency;
+mod deadlines;
 mod how_to;
 mod key_files;
 mod keyed;
@@ -18,6 +22,7 @@ mod nginx;
 mod privacy;
 mod proxies;
 mod session;
+mod siblings;
 mod support;
 mod transport;
 mod wgsl;

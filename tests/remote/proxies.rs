@@ -12,14 +12,14 @@ use std::process::Output;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
-/// A SOCKS proxy, which passes every connection on to one server, whatever it is asked for.
-struct Socks {
+/// A SOCKS or HTTP proxy, which passes every connection on to one server, whatever it is asked for.
+struct MockProxy {
     address: SocketAddr,
     /// The host and port that each connection asked for.
     target: Receiver<String>,
 }
 
-impl Socks {
+impl MockProxy {
     fn to(server: &Mock) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, (sender, target)) = (listener.local_addr().unwrap(), mpsc::channel());
@@ -28,6 +28,7 @@ impl Socks {
             let mut client = BufReader::new(client?);
             let target = match take(&mut client, 1)?[0] {
                 4 => socks4_handshake(&mut client)?,
+                b'C' => connect_handshake(&mut client)?,
                 _ => socks5_handshake(&mut client)?,
             };
             sender.send(target).map_err(io::Error::other)?;
@@ -95,6 +96,15 @@ fn socks5_handshake(client: &mut Stream) -> io::Result<String> {
     Ok(format!("{host}:{}", u16::from_be_bytes([port[0], port[1]])))
 }
 
+/// Gives the target of an HTTP `CONNECT`, followed by its credentials if it has any.
+fn connect_handshake(client: &mut Stream) -> io::Result<String> {
+    let lines = client.by_ref().lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    client.get_mut().write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+    let credentials = head.iter().find_map(|line| line.strip_prefix("Proxy-Authorization: Basic"));
+    Ok(head[0].split(' ').nth(1).unwrap().to_owned() + credentials.unwrap_or_default())
+}
+
 /// Runs `gpir info` on the server under this host name, with only these proxy variables.
 fn info_with(server: &Mock, host: &str, variables: &[(&str, &str)]) -> Output {
     run_with(&Sandbox::new(), &format!("info {}", server.url.replace("127.0.0.1", host)), variables)
@@ -125,7 +135,7 @@ fn every_kind_of_socks_carries_the_request_and_only_some_resolve_the_name_here()
         ("HTTP_PROXY", "socks4a://", "127.1"),
         ("http_proxy", "socks4://", "127.0.0.1"),
     ] {
-        let socks = Socks::to(&server);
+        let socks = MockProxy::to(&server);
         let proxy = format!("{start}{}", socks.address);
         let output = info_with(&server, "127.1", &[("ALL_PROXY", ""), (variable, &proxy)]);
         assert!(output.status.success(), "{proxy}: {output:?}");
@@ -137,7 +147,7 @@ fn every_kind_of_socks_carries_the_request_and_only_some_resolve_the_name_here()
 #[test]
 fn a_proxy_that_cannot_be_used_is_an_error_and_never_a_direct_connection() {
     let server = server();
-    let (socks, fallback) = (Socks::to(&server), Socks::to(&server));
+    let (socks, fallback) = (MockProxy::to(&server), MockProxy::to(&server));
     let (at, unusable) = (socks.address, "ALL_PROXY names no proxy that can be used");
     for (proxy, message) in [
         (format!("socks6://ann:secret@{at}"), unusable),
@@ -156,7 +166,7 @@ fn a_proxy_that_cannot_be_used_is_an_error_and_never_a_direct_connection() {
 #[test]
 fn loopback_and_the_hosts_in_no_proxy_are_reached_directly() {
     let server = server();
-    let socks = Socks::to(&server);
+    let socks = MockProxy::to(&server);
     let proxy = format!("socks5h://{}", socks.address);
     for (host, exempt) in [("127.0.0.1", ""), ("127.1", "127.1")] {
         let output = info_with(&server, host, &[("ALL_PROXY", &proxy), ("NO_PROXY", exempt)]);
@@ -169,11 +179,43 @@ fn loopback_and_the_hosts_in_no_proxy_are_reached_directly() {
 fn each_client_of_a_benchmark_goes_through_the_proxy() {
     let (sandbox, server) = (Sandbox::new(), Honest::offering("line", 10, Mode::Stateless).serve());
     sandbox.build("db", "line", 10);
-    let (socks, url) = (Socks::to(&server), server.url.replace("127.0.0.1", "127.1"));
+    let (socks, url) = (MockProxy::to(&server), server.url.replace("127.0.0.1", "127.1"));
     let args = format!("bench --url {url} --db db --clients 2 --rate 20 --seconds 0.2");
     let output =
         run_with(&sandbox, &args, &[("ALL_PROXY", &format!("socks5h://{}", socks.address))]);
     assert!(String::from_utf8_lossy(&output.stdout).contains("4 verified"), "{output:?}");
     let connections: HashSet<_> = server.take().iter().map(|seen| seen.client_port).collect();
     assert_eq!(connections.len(), socks.target.try_iter().count());
+}
+
+/// A proxy comes from the environment, so this test runs itself again, as the client, for each one.
+#[cfg(feature = "async")]
+#[tokio::test]
+async fn the_async_client_takes_every_kind_of_proxy() {
+    use std::env;
+    if let Ok(url) = env::var("GPIR_TEST_URL") {
+        gpir::AsyncRemote::connect(&url, &Default::default()).await.unwrap();
+        return;
+    }
+    let server = server();
+    let port = server.url.rsplit(':').next().unwrap();
+    for (start, target) in [
+        ("socks5h://ann:sesame%21@", format!("127.1:{port}")),
+        ("socks5://", format!("127.0.0.1:{port}")),
+        ("socks4a://", format!("127.1:{port}")),
+        ("socks4://", format!("127.0.0.1:{port}")),
+        ("http://a:b@", format!("127.1:{port} YTpi")),
+    ] {
+        let proxy = MockProxy::to(&server);
+        let output = std::process::Command::new(env::current_exe().unwrap())
+            .arg("the_async_client_takes_every_kind_of_proxy")
+            .env("GPIR_TEST_URL", format!("http://127.1:{port}"))
+            .env("ALL_PROXY", format!("{start}{}", proxy.address))
+            .envs([("NO_PROXY", ""), ("no_proxy", "")])
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{start}: {output:?}");
+        assert_eq!(proxy.target.try_recv().unwrap(), target, "{start}");
+        assert_eq!(server.routes(), "info");
+    }
 }

@@ -16,13 +16,16 @@ pub struct KeyFiles {
     names: HashMap<Preset, String>,
     /// The presets whose files the session has not been given yet.
     unread: Vec<Preset>,
+    /// Whether a failed checksum has deleted the files. No other call may then write one.
+    discarded: bool,
 }
 
 impl KeyFiles {
     /// Names the files, and touches none of them.
     pub fn new(folder: &Path, origin: &str) -> Self {
         let unread = Preset::key_files(origin).map(|(preset, _)| preset).collect();
-        Self { folder: folder.to_owned(), names: Preset::key_files(origin).collect(), unread }
+        let names = Preset::key_files(origin).collect();
+        Self { folder: folder.to_owned(), names, unread, discarded: false }
     }
 
     fn path(&self, preset: Preset) -> PathBuf {
@@ -66,11 +69,15 @@ impl KeyFiles {
     /// Writes a key file atomically. If two first runs race, each goes on with its own secret, and
     /// the file keeps the later one's.
     pub fn save(&self, preset: Preset, saved: &[u8]) -> Result<()> {
+        if self.discarded {
+            return Err(Error::SecretDiscarded);
+        }
         let path = self.path(preset);
         whole_file::write(&path, saved).map_err(Error::file("write", &path))
     }
 
-    pub fn delete(&self, preset: Preset) -> Result<()> {
+    pub fn delete(&mut self, preset: Preset) -> Result<()> {
+        self.discarded = true;
         let path = self.path(preset);
         match fs::remove_file(&path) {
             Err(cause) if cause.kind() != ErrorKind::NotFound => {

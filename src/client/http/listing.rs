@@ -1,5 +1,6 @@
 //! The list of the databases that a server has.
 
+use super::driver::Deadline;
 use super::transport::Transport;
 use super::{Remote, RemoteOptions};
 use crate::{Error, Request, Result};
@@ -26,8 +27,10 @@ impl Remote {
     /// list, and answers with status 404.
     pub fn databases(url: &str, options: &RemoteOptions) -> Result<Vec<ListedDatabase>> {
         let transport = Transport::new(url, options)?;
-        let response =
-            transport.send(&Request::databases()).map_err(|failure| transport.error(&failure))?;
+        let origin = &transport.endpoint.origin;
+        let deadline = Deadline::after(options.deadline, origin);
+        let outcome = transport.connection().send(Request::databases(), &deadline, None)?;
+        let response = outcome.map_err(|failure| failure.into_error(origin))?;
         if response.status != 200 {
             return Err(response.refusal());
         }

@@ -1,6 +1,6 @@
 //! A short-lived cache for the addresses of a host name.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use ureq::config::Config;
 use ureq::http::Uri;
@@ -11,9 +11,9 @@ use ureq::unversioned::transport::NextTimeout;
 const LIFETIME: Duration = Duration::from_secs(10);
 
 /// A resolver that keeps its last answer for `LIFETIME`. ureq resolves before every request, even
-/// on an open connection, and its own resolver starts a thread each time.
-#[derive(Debug, Default)]
-pub struct CachingResolver(Mutex<Option<Answer>>);
+/// on an open connection, and its own resolver starts a thread each time. Clones share the answer.
+#[derive(Clone, Debug, Default)]
+pub struct CachingResolver(Arc<Mutex<Option<Answer>>>);
 
 #[derive(Debug)]
 struct Answer {
@@ -29,15 +29,16 @@ impl Resolver for CachingResolver {
         config: &Config,
         timeout: NextTimeout,
     ) -> Result<ResolvedSocketAddrs, ureq::Error> {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        // The lock is not held while resolving, or one slow answer would hold up every call.
+        let last = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let authority = uri.authority().cloned();
         let is_fresh =
             |last: &&Answer| last.authority == authority && last.time.elapsed() < LIFETIME;
-        if let Some(answer) = last.as_ref().filter(is_fresh) {
+        if let Some(answer) = last().as_ref().filter(is_fresh) {
             return Ok(answer.addresses.clone());
         }
         let addresses = DefaultResolver::default().resolve(uri, config, timeout)?;
-        *last = Some(Answer { authority, addresses: addresses.clone(), time: Instant::now() });
+        *last() = Some(Answer { authority, addresses: addresses.clone(), time: Instant::now() });
         Ok(addresses)
     }
 }

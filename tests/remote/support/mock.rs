@@ -2,7 +2,8 @@
 
 use super::database;
 use gpir::{
-    BackendKind, Client, Database, Error, Layout, Mode, Options, Preset, Profile, Request, Server,
+    BackendKind, Client, Database, Error, Layout, Mode, Options, Preset, Profile, Request,
+    Response, Server,
 };
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -192,6 +193,15 @@ impl Honest {
             Err(Error::UnknownKeys) => http(412, "unknown keys"),
             Err(other) => http(400, other.to_string()),
         }
+    }
+
+    /// Answers a session's request, with no socket between them.
+    pub fn respond(&mut self, request: &Request) -> Response {
+        let (path, body) = (request.path.into(), request.body.clone().unwrap_or_default());
+        let whole = self.answer(&Seen { path, body, headers: HashMap::new(), client_port: 0 });
+        let status = String::from_utf8_lossy(&whole[9..12]).parse().unwrap();
+        let body_start = whole.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4;
+        Response { status, body: whole[body_start..].to_vec(), ..Response::default() }
     }
 
     fn replies(&mut self, body: &[u8], query_bytes: usize) -> gpir::Result<Vec<Vec<u8>>> {

@@ -18,6 +18,7 @@ use remote::on_server;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 #[derive(clap::Args)]
 #[command(
@@ -77,6 +78,9 @@ pub struct Args {
     /// With a URL, refuse to send and receive more than this for all the lookups together
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     max_call_size: Option<u64>,
+    /// With a URL, the longest that connecting and all the lookups may take, retries included
+    #[arg(long, value_name = "SECONDS", value_parser = parse::seconds)]
+    deadline: Option<Duration>,
     #[command(flatten)]
     network: Option<Network>,
     #[command(flatten)]
@@ -87,6 +91,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let url_flags = args.network.is_some()
         || args.key_dir.is_some()
         || args.fresh_keys
+        || args.deadline.is_some()
         || args.max_reply_size.or(args.max_call_size).is_some();
     let url = network::url(&args.db, args.engine.is_some(), url_flags)?;
     ensure!(

@@ -3,17 +3,22 @@
 use super::Args;
 use crate::output;
 use anyhow::{Context, Result, ensure};
-use gpir::{Layout, Mode, Remote, RemoteOptions};
+use gpir::{Layout, Mode, RemoteOptions, SharedRemote};
+use std::time::Instant;
 
 /// Makes the lookups on a server, and tells the user if `auto` had to use stored keys for them.
 pub fn on_server<T>(
     url: &str,
     args: &Args,
-    lookups: impl FnOnce(&mut Remote) -> gpir::Result<T>,
+    lookups: impl FnOnce(&SharedRemote) -> gpir::Result<T>,
 ) -> Result<(Layout, T)> {
     let options = remote_options(args)?;
-    let mut remote = Remote::connect(url, &options)?;
-    let found = lookups(&mut remote);
+    let start = Instant::now();
+    let mut remote = SharedRemote::connect(url, &options)?;
+    if let Some(deadline) = args.deadline {
+        remote = remote.with_deadline(deadline.saturating_sub(start.elapsed()));
+    }
+    let found = lookups(&remote);
     // A server can also decline in the middle of a call, and a failed call may have sent keys too.
     let wanted_stateless = options.mode == Mode::Auto && options.key_dir.is_none();
     if wanted_stateless && remote.mode() == Mode::StoredKeys {
@@ -26,12 +31,12 @@ pub fn on_server<T>(
              {consequence}; --mode stateless would refuse"
         ));
     }
-    Ok((remote.layout().clone(), found?))
+    Ok((remote.layout(), found?))
 }
 
 fn remote_options(args: &Args) -> Result<RemoteOptions> {
     let mut options = args.network.clone().unwrap_or_default().options()?;
-    options.pad_to = args.pad_to;
+    (options.pad_to, options.deadline) = (args.pad_to, args.deadline);
     (options.max_reply_bytes, options.max_call_bytes) = (args.max_reply_size, args.max_call_size);
     // Otherwise the connection would close at the exit, and show how long the results took to print.
     options.keep_alive = false;
