@@ -2,6 +2,7 @@
 
 use super::exchange::Request;
 use super::lookup::{Client, Lookup};
+use super::oprf_outputs::OprfOutputs;
 use super::session::Step;
 use super::siblings::Claim;
 use super::targets::LookupTargets;
@@ -19,6 +20,7 @@ pub struct Call {
     pub targets: LookupTargets,
     /// How many lookups to make, dummies included.
     pub count: usize,
+    pub oprf: OprfOutputs,
     pub lookups: Vec<Lookup>,
     /// The replies so far, in the order of `lookups`. All are from the current layout, and none is
     /// decoded yet.
@@ -37,7 +39,7 @@ pub struct Call {
     pub claim: Claim,
     /// Waits since the last reply.
     pub waits: u32,
-    /// The bytes of the evaluation keys and queries sent so far, and of the replies that they asked
+    /// The bytes of the evaluation keys, OPRF requests and queries sent so far, and of the replies that they asked
     /// for, whether those came or not.
     pub traffic_bytes: u64,
 }
@@ -48,6 +50,8 @@ pub enum Pending {
     InfoRequest,
     /// `POST /v1/keys`, with the evaluation keys.
     KeyUpload,
+    /// `POST /v1/oprf`, with blinded keys.
+    OprfRound,
     /// `POST /v1/query`, with `count` queries.
     Queries { count: usize, framing: Framing },
 }
@@ -57,6 +61,7 @@ impl Call {
     pub fn send_step(&mut self, pending: Pending, request: Request) -> Step {
         self.traffic_bytes += match pending {
             Pending::Queries { count, framing } => framing.traffic_bytes(count),
+            Pending::OprfRound => self.oprf.round_bytes(),
             _ => request.body.as_ref().map_or(0, Vec::len) as u64,
         };
         self.pending = Some(pending);
@@ -64,13 +69,19 @@ impl Call {
     }
 
     /// The step that sends the queries of the first lookups that have no reply, as many as fit one
-    /// request. A retry sends the same bytes again.
-    pub fn next_queries_step(&mut self, client: &Client) -> Result<Step> {
+    /// request, or before them an OPRF request. A retry sends the same bytes again.
+    pub fn next_lookups_step(&mut self, client: &Client) -> Result<Step> {
+        if let Some(request) = self.oprf.next_request(client, &self.targets, self.count)? {
+            return Ok(self.send_step(Pending::OprfRound, request));
+        }
         let framing = client.framing();
         let first = self.replies.len();
         let end = self.count.min(first + framing.max_queries());
         for at in self.lookups.len()..end {
-            self.lookups.push(self.targets.lookup(client, at)?);
+            self.lookups.push(match self.oprf.get(at) {
+                Some(output) => client.lookup_output(output)?,
+                None => self.targets.lookup(client, at)?,
+            });
         }
         let request = Request::query(client, &self.lookups[first..]);
         Ok(self.send_step(Pending::Queries { count: end - first, framing }, request))

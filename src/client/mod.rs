@@ -10,6 +10,7 @@ pub mod keys;
 pub mod lookup;
 mod mode_choice;
 pub mod oprf;
+mod oprf_outputs;
 mod scheme;
 pub mod session;
 mod siblings;

@@ -17,7 +17,7 @@ use crate::protocol::limits::Framing;
 use crate::protocol::mode::{Mode, QueryKind};
 use crate::protocol::wire;
 use crate::rlwe::sample::{Sampler, fresh_seed};
-use crate::{Error, Preset, Result};
+use crate::{Error, OprfPublicKey, Preset, Result};
 use std::fmt;
 use std::time::Duration;
 use zeroize::Zeroizing;
@@ -83,6 +83,8 @@ pub struct Session {
     /// The number of a call's lookups is a multiple of this.
     padding: usize,
     limits: TrafficLimits,
+    /// The OPRF public key that every layout must have.
+    pinned: Option<OprfPublicKey>,
     call: Option<Call>,
 }
 
@@ -104,6 +106,7 @@ impl Session {
             anonymous_id: fresh_seed()?,
             padding: 1,
             limits: TrafficLimits::default(),
+            pinned: None,
             call: None,
         })
     }
@@ -200,12 +203,18 @@ impl Session {
         self.limits.reply_bytes = limit;
     }
 
-    /// Sets a budget for each call: the bytes of its evaluation keys, queries and replies, dummies
+    /// Sets a budget for each call: the bytes of its evaluation keys, OPRF round, queries and replies, dummies
     /// and retries included. By default there is none.
     ///
     /// A call fails with [`Error::OverLimit`] as soon as it cannot finish within the budget.
     pub fn set_max_call_bytes(&mut self, budget: Option<u64>) {
         self.limits.call_bytes = budget;
+    }
+
+    /// Requires an encrypted database with this OPRF public key. With any other layout, a call fails
+    /// with [`Error::OprfPin`] before it sends a lookup. By default any layout is taken.
+    pub fn pin_oprf_public_key(&mut self, public_key: Option<OprfPublicKey>) {
+        self.pinned = public_key;
     }
 
     /// Whether the call has all its replies, so that the next step decodes them.
@@ -297,12 +306,16 @@ impl Session {
             (200, Some(Pending::KeyUpload)) => self.update_keys(|keys| {
                 (keys.must_upload, keys.uploads) = (false, keys.uploads + 1);
             }),
+            (200, Some(Pending::OprfRound)) => {
+                call.oprf.receive(&response.body)?;
+                call.waits = 0;
+            }
             (200, Some(Pending::Queries { count, framing })) => {
                 call.replies.extend(response.split(framing, count)?);
                 call.waits = 0;
             }
             // The database has changed, and the body is its new layout.
-            (409, Some(Pending::KeyUpload | Pending::Queries { .. }))
+            (409, Some(Pending::KeyUpload | Pending::OprfRound | Pending::Queries { .. }))
                 if call.changes < MAX_CHANGES =>
             {
                 let layout = Layout::from_bytes(&response.body)?;
@@ -440,7 +453,8 @@ impl Session {
             && self.siblings.state().keys_of(preset).is_none_or(|keys| keys.must_upload);
         let upload_bytes = if uploads { layout.key_bytes() as u64 } else { 0 };
         let remaining_bytes = framing.traffic_bytes(call.count - call.replies.len());
-        self.limits.check_call(call.traffic_bytes + upload_bytes + remaining_bytes)
+        let oprf_bytes = call.oprf.remaining_bytes(call.count);
+        self.limits.check_call(call.traffic_bytes + upload_bytes + oprf_bytes + remaining_bytes)
     }
 
     /// Wipes every secret after a failed checksum, and starts the steps that delete the saved ones.
@@ -456,7 +470,7 @@ impl Session {
     }
 
     /// The call's next step. In order, it needs the info, a client, its evaluation keys on the
-    /// server if it has any, and every reply.
+    /// server if it has any, its OPRF outputs if the database is encrypted, and every reply.
     fn advance(&mut self, call: &mut Call) -> Result<Step> {
         if self.checksum_failed {
             return self.undeleted.pop().map(Step::DeleteKeys).ok_or(Error::Checksum);
@@ -472,6 +486,11 @@ impl Session {
         let Some(layout) = self.layout.as_ref().filter(|_| !self.must_ask_info) else {
             return Ok(self.info_step(call));
         };
+        let found = layout.oprf_public_key();
+        if let Some(pinned) = self.pinned.filter(|&pinned| found != Some(pinned)) {
+            self.doubt_info();
+            return Err(Error::OprfPin { pinned, found });
+        }
         let kind = self.choice.kind(layout);
         if self.choice.required().is_some() && !self.choice.is_offered(kind, layout) {
             self.doubt_info();
@@ -484,6 +503,7 @@ impl Session {
         if call.replies.len() == call.count {
             return self.decode(call);
         }
+        call.oprf.follow(layout);
         self.check_limits(call, layout, kind)?;
         let layout = layout.clone();
         if kind == QueryKind::StoredKeys {
@@ -493,7 +513,7 @@ impl Session {
         } else if self.client.is_none() {
             self.client = Some(Client::stateless(&layout)?);
         }
-        call.next_queries_step(self.client.as_ref().expect("either mode has made its client"))
+        call.next_lookups_step(self.client.as_ref().expect("either mode has made its client"))
     }
 
     /// The next step towards a current info: take a sibling's, wait for it, or ask.

@@ -3,7 +3,7 @@
 use super::lookup::{Client, Lookup};
 use super::session::Step;
 use crate::protocol::keyword::{FieldType, Key, KeyHash};
-use crate::{Error, Result};
+use crate::{Error, Layout, Result};
 use zeroize::Zeroizing;
 
 /// The ways in which a database can match keys: by their type, and whether it ignores case.
@@ -47,14 +47,17 @@ impl LookupTargets {
     pub fn lookup(&self, client: &Client, at: usize) -> Result<Lookup> {
         match self {
             Self::Indices(indices) => client.lookup(indices.get(at).copied().unwrap_or(u64::MAX)),
-            Self::Keys(hashes) => {
-                let layout = &client.layout;
-                let matching = (layout.key_type().unwrap_or_default(), layout.ignores_case());
-                let matching = MATCHINGS.iter().position(|&it| it == matching);
-                let matching = matching.expect("only text keys can ignore case");
-                client.lookup_hash_or_random(hashes.get(at).and_then(|hashes| hashes[matching]))
-            }
+            Self::Keys(_) => client.lookup_hash_or_random(self.plain_hash(&client.layout, at)),
         }
+    }
+
+    /// The hash of key number `at`, as this layout matches keys. `None` for an invalid key, and
+    /// past the last key.
+    pub fn plain_hash(&self, layout: &Layout, at: usize) -> Option<KeyHash> {
+        let Self::Keys(hashes) = self else { return None };
+        let matching = (layout.key_type().unwrap_or_default(), layout.ignores_case());
+        let matching = MATCHINGS.iter().position(|&it| it == matching);
+        hashes.get(at)?[matching.expect("only text keys can ignore case")]
     }
 
     /// The last step of a call that asked for nothing.

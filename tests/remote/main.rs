@@ -10,6 +10,7 @@ mod cli;
 mod cli_modes;
 mod concurrency;
 mod deadlines;
+mod encrypted;
 mod how_to;
 mod key_files;
 mod keyed;

@@ -24,6 +24,7 @@ impl Driver {
         session.pad_to(options.pad_to)?;
         session.set_max_reply_bytes(options.max_reply_bytes);
         session.set_max_call_bytes(options.max_call_bytes);
+        session.pin_oprf_public_key(options.oprf_public_key);
         let mode = match (options.mode, &options.key_dir) {
             (Mode::Auto, Some(_)) => Mode::StoredKeys,
             (mode, _) => mode,

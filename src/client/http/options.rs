@@ -1,8 +1,8 @@
 //! The options of the HTTP clients.
 
-use crate::Mode;
 #[cfg(doc)]
 use crate::{Error, Remote};
+use crate::{Mode, OprfPublicKey};
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -40,6 +40,9 @@ pub struct RemoteOptions {
     /// before the replies are decoded, as it always is after large ones, so that the server cannot
     /// time the decoding. Turn this off in a program that makes one call and exits.
     pub keep_alive: bool,
+    /// The OPRF public key that the database must be encrypted under. With another or none,
+    /// connecting and every call fail with [`Error::OprfPin`]. By default any is taken.
+    pub oprf_public_key: Option<OprfPublicKey>,
 }
 
 impl Default for RemoteOptions {
@@ -56,6 +59,7 @@ impl Default for RemoteOptions {
             max_reply_bytes: None,
             max_call_bytes: None,
             keep_alive: true,
+            oprf_public_key: None,
         }
     }
 }
@@ -74,6 +78,7 @@ impl fmt::Debug for RemoteOptions {
             .field("max_reply_bytes", &self.max_reply_bytes)
             .field("max_call_bytes", &self.max_call_bytes)
             .field("keep_alive", &self.keep_alive)
+            .field("oprf_public_key", &self.oprf_public_key)
             .finish()
     }
 }

@@ -23,7 +23,6 @@ pub const fn reply_bytes(elements: usize) -> usize {
 }
 
 /// The size of all the requests and replies that this many elements take.
-#[allow(dead_code)]
 pub fn traffic_bytes(elements: usize) -> u64 {
     let fixed_bytes = (request_bytes(0) + reply_bytes(0)) * elements.div_ceil(MAX_OPRF_ELEMENTS);
     fixed_bytes as u64 + 2 * ELEMENT_BYTES as u64 * elements as u64

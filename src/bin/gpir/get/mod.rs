@@ -11,7 +11,7 @@ use crate::network::{self, Network};
 use crate::{output, parse};
 use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
-use gpir::{Client, FieldType, Key, MAX_PADDING};
+use gpir::{Client, FieldType, Key, MAX_PADDING, OprfPublicKey};
 use keys::{AskedKey, AskedKeys, BYTES_ENCODING};
 use local::{in_process, open, rows_in_process};
 use remote::on_server;
@@ -59,6 +59,10 @@ pub struct Args {
     /// With an encrypted database file, the OPRF key that it was built with
     #[arg(long, value_name = "FILE", conflicts_with = "index")]
     oprf_key: Option<PathBuf>,
+    /// With a URL, refuse a database that is not encrypted under this public key, which `gpir
+    /// keygen` printed
+    #[arg(long, value_name = "HEX", conflicts_with = "index")]
+    oprf_public_key: Option<OprfPublicKey>,
     /// The kind of lookup; auto is stateless wherever that is offered, unless --key-dir is given.
     /// With stateless, no evaluation keys are ever made or sent
     #[arg(long, default_value = "auto")]
@@ -91,6 +95,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let url_flags = args.network.is_some()
         || args.key_dir.is_some()
         || args.fresh_keys
+        || args.oprf_public_key.is_some()
         || args.deadline.is_some()
         || args.max_reply_size.or(args.max_call_size).is_some();
     let url = network::url(&args.db, args.engine.is_some(), url_flags)?;

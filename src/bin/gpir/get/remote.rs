@@ -40,6 +40,7 @@ fn remote_options(args: &Args) -> Result<RemoteOptions> {
     (options.max_reply_bytes, options.max_call_bytes) = (args.max_reply_size, args.max_call_size);
     // Otherwise the connection would close at the exit, and show how long the results took to print.
     options.keep_alive = false;
+    options.oprf_public_key = args.oprf_public_key;
     options.mode = args.mode.into();
     options.key_dir = args.key_dir.clone();
     if args.key_dir.is_some() {
