@@ -16,10 +16,10 @@ mod suite;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
-#[cfg(all(feature = "cuda", feature = "service"))]
-pub use cuda::cards as cuda_cards;
 #[cfg(feature = "cuda")]
 pub use cuda::{Cluster, ClusterOptions, bytes_needed as cuda_bytes_needed};
+#[cfg(all(feature = "cuda", feature = "service"))]
+pub use cuda::{CudaDevice, cards as cuda_cards};
 pub use host_memory::host_bytes_free;
 
 use crate::engine::backend::Device;

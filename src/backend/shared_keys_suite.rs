@@ -68,12 +68,7 @@ impl TwoTables {
     fn load(&self, device: Box<dyn Device>, table: usize, plan: Plan) -> Result<LoadedTable> {
         let mut arrangement = (*self.database.arrangement(Some(plan.shape.preset))?).clone();
         arrangement.layout = self.layout.clone();
-        LoadedTable::load(
-            device,
-            plan,
-            usize::MAX,
-            &self.database.element_writer(&arrangement, table),
-        )
+        LoadedTable::load(device, plan, usize::MAX, &self.database.cell_writer(&arrangement, table))
     }
 
     /// Runs batches whose clients all differ from those of the batch before, which is still in

@@ -8,14 +8,12 @@ use crate::engine::grid::Grid;
 use crate::engine::plan::{Plan, RowSelKernel};
 use crate::engine::profile::Profile;
 use crate::engine::table::{self, LoadedTable};
+use crate::engine::table_source::{TableSource, WritePrepared};
 use crate::protocol::mode::QueryKind::Stateless;
 use crate::protocol::shape::Shape;
 use crate::scan::{A_BITS, DEGREE, VALUE_BITS, short, tiles};
 use crate::select::ring::Q;
 use crate::select::{DIGIT_SHIFT, Groups, answer};
-
-/// Writes the prepared slab with this number.
-type WriteSlab<'a> = &'a (dyn Fn(usize, &mut [u8]) + Sync);
 
 /// Stands in for a prepared slab. Only its `a` needs any structure, so this takes no preprocessing.
 fn write_random_slab(slab: usize, out: &mut [u8]) {
@@ -29,11 +27,12 @@ fn write_random_slab(slab: usize, out: &mut [u8]) {
 fn after_each_step(
     device: Box<dyn Device>,
     plan: &Plan,
-    write_slab: WriteSlab,
+    write_slab: WritePrepared,
     input: &[u32],
 ) -> Vec<(Step, Vec<u32>)> {
-    let mut backend =
-        LoadedTable::load(device, plan.clone(), usize::MAX, write_slab).unwrap().backend;
+    let mut source = TableSource::new(&plan.shape, &|_, _, _| unreachable!());
+    source.write_prepared = Some(write_slab);
+    let mut backend = LoadedTable::load_from(device, plan.clone(), source).unwrap().backend;
     let batch = Batch { kind: Stateless, queries: plan.max_batch };
     let steps = table::steps(plan, batch);
     // The first step is the scan. Every bit of its result that is used shows in the next step's.
@@ -120,7 +119,7 @@ fn compare_steps(
     open: Open,
     profiles: &[Profile],
     plan: &Plan,
-    write_slab: WriteSlab,
+    write_slab: WritePrepared,
     input: &[u32],
 ) {
     let expected = after_each_step(Box::new(CpuDevice), plan, write_slab, input);

@@ -96,7 +96,7 @@ impl Case {
     fn start(&self, device: Box<dyn Device>, plan: &Plan) -> LoadedTable {
         device.bytes_needed(plan).unwrap();
         let arrangement = self.layout.clone().into();
-        let write = self.database.element_writer(&arrangement, 0);
+        let write = self.database.cell_writer(&arrangement, 0);
         LoadedTable::load(device, plan.clone(), usize::MAX, &write).unwrap()
     }
 
@@ -298,7 +298,7 @@ fn a_sealed_cell_that_lacks_its_line_counts_as_a_failed_checksum() {
         ..case.layout.clone()
     };
     let plan = case.plan(None, RowSelKernel::PMajor, CpuDevice.profile());
-    let forge = |_, out: &mut [u8]| {
+    let forge = |_, _, out: &mut [u8]| {
         out[..5].copy_from_slice(b"\x01\0a\xff\xff");
         Seal::new(&layout.to_bytes(), 0).close(0, 0, out);
     };

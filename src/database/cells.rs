@@ -6,29 +6,25 @@ use crate::protocol::layout::{Packing, per_cell};
 use crate::protocol::seal::Seal;
 
 impl Database {
-    /// Returns a function that writes one element of a table, given its number, with its cells
-    /// sealed. Elements are numbered plane by plane.
-    pub(crate) fn element_writer(
+    /// Returns a function that writes one sealed plane of a table's cell, given the number of its
+    /// element and its column there. Elements are numbered plane by plane, and a plaintext has only
+    /// column 0.
+    pub(crate) fn cell_writer(
         &self,
         arrangement: &Arrangement,
         table: usize,
-    ) -> impl Fn(usize, &mut [u8]) + Sync {
+    ) -> impl Fn(usize, usize, &mut [u8]) + Sync {
         let layout = &arrangement.layout;
         let (shape, seal) = (&layout.tables[table], Seal::new(&layout.to_bytes(), table));
         let (payload, elements_per_plane) =
             (shape.preset.payload_bytes(), shape.rows * shape.columns);
-        move |element, out| {
-            let (plane, first_cell) =
-                (element / elements_per_plane, element % elements_per_plane * shape.width);
-            // `column` is a cell's position in a slab. A plaintext has only one cell, at 0.
-            let write_cell = |column: usize, out: &mut [u8]| {
-                let cell = first_cell + column;
-                out.fill(0);
-                let mut writer = PlaneWriter { skip: plane * payload, rest: &mut out[..payload] };
-                self.write_cell(arrangement, table, cell, &mut writer);
-                seal.close(cell as u64, plane, out);
-            };
-            shape.preset.server().write_element(shape, &write_cell, out);
+        move |element, column, out| {
+            let (plane, cell) =
+                (element / elements_per_plane, element % elements_per_plane * shape.width + column);
+            out.fill(0);
+            let mut writer = PlaneWriter { skip: plane * payload, rest: &mut out[..payload] };
+            self.write_cell(arrangement, table, cell, &mut writer);
+            seal.close(cell as u64, plane, out);
         }
     }
 

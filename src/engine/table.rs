@@ -4,7 +4,7 @@ use super::backend::{Backend, Batch, Device, Step};
 use super::plan::Plan;
 use super::scheme::stateless;
 use super::shared_keys;
-use super::table_source::TableSource;
+use super::table_source::{TableSource, WriteTableCell};
 use crate::Result;
 use crate::protocol::mode::QueryKind;
 use crate::scan::tiles;
@@ -43,24 +43,27 @@ pub struct LoadedTable {
 }
 
 impl LoadedTable {
-    /// `write_element` makes the table's element with the given number, on at most `threads` threads.
+    /// `write_cell` makes the table's cells, on at most `threads` threads.
     pub fn load(
         device: Box<dyn Device>,
         plan: Plan,
         threads: usize,
-        write_element: &(dyn Fn(usize, &mut [u8]) + Sync),
+        write_cell: WriteTableCell,
     ) -> Result<Self> {
+        let source = TableSource::new(&plan.shape, write_cell).with_threads(threads);
+        Self::load_from(device, plan, source)
+    }
+
+    pub fn load_from(device: Box<dyn Device>, plan: Plan, source: TableSource) -> Result<Self> {
         // Stateless replies need every slab's `a`, whichever shard holds the slab.
         let a_halves =
             vec![OnceLock::new(); if plan.stateless { plan.shape.elements() } else { 0 }];
-        let write = |element: usize, out: &mut [u8]| {
-            write_element(element, out);
+        let keep_a = |element: usize, end: &[u8]| {
             if let Some(a) = a_halves.get(element) {
-                a.get_or_init(|| tiles::a_halves(out).collect());
+                a.get_or_init(|| tiles::a_halves(end).collect());
             }
         };
-        let source = TableSource::new(&plan.shape, &write).with_threads(threads);
-        let mut backend = device.start(&plan, source)?;
+        let mut backend = device.start(&plan, source.reporting_to(&keep_a))?;
         let a_halves = a_halves.into_iter().map(OnceLock::into_inner);
         let a_halves: Vec<_> = a_halves.map(|a| a.expect("a device loads every slab")).collect();
         let constant_reply = stateless::load(&plan.shape, &a_halves, &mut *backend)?;

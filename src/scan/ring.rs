@@ -119,7 +119,7 @@ pub fn secret_product(x: &[i32], y: &[i32]) -> Zeroizing<Vec<u64>> {
 }
 
 /// Entry j of row i is 1 / q_j modulo q_i, for j < i.
-const INVERSES: [[Shoup; 2]; LIMBS] = {
+pub const INVERSES: [[Shoup; 2]; LIMBS] = {
     const fn inverse(i: usize, j: usize) -> Shoup {
         PRIMES[i].shoup(PRIMES[i].invert(PRIMES[j].q % PRIMES[i].q))
     }

@@ -16,7 +16,7 @@ pub const fn matrix_bytes(width: usize) -> usize {
     SLAB_ROWS * depth(width)
 }
 
-/// The coefficients of both blocks' `a`, in a prepared slab.
+/// The coefficients of both blocks' `a`, from the end of a prepared slab.
 pub fn a_halves(slab: &[u8]) -> impl Iterator<Item = i32> {
     slab[slab.len() - A_BYTES..].as_chunks().0.iter().copied().map(i32::from_le_bytes)
 }

@@ -14,7 +14,7 @@ pub use cards::{CardFit, fit_cards};
 pub use progress::Progress;
 pub use report::{PlanReport, TreeLevel};
 #[cfg(feature = "service")]
-pub(crate) use serving::{OtherMemory, compile_kernels_during, memory_shares};
+pub(crate) use serving::{OtherMemory, memory_shares, warm_up_during};
 pub use tune::{Tuning, tune};
 
 use crate::backend::grid::{self, Sharding};
@@ -243,10 +243,12 @@ impl Server {
         let prepared = Progress::counter(&options.progress, &plans);
         let mut devices = devices.into_iter();
         let tables = table::load_all(plans, |table, plan| {
-            let write_element = database.element_writer(&arrangement, table);
-            let write = |element, out: &mut _| {
-                write_element(element, out);
-                prepared();
+            let (write_cell, width) = (database.cell_writer(&arrangement, table), plan.shape.width);
+            let write = |element, column, out: &mut _| {
+                write_cell(element, column, out);
+                if column + 1 == width {
+                    prepared();
+                }
             };
             let device = devices.next().expect("each table has a device");
             LoadedTable::load(device, plan, threads, &write)

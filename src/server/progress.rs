@@ -15,7 +15,7 @@ impl Progress {
         Self(Arc::new(report))
     }
 
-    /// Reports the start, and gives a function to call for each element that has been made.
+    /// Reports the start, and gives a function to call for each element whose cells are written.
     pub(super) fn counter(progress: &Option<Self>, plans: &[Plan]) -> impl Fn() + use<> {
         let progress = progress.clone().filter(|_| plans[0].scheme().preprocesses());
         let elements = |plan: &Plan| (plan.shape.elements() * plan.grid.copies) as u64;

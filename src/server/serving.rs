@@ -99,30 +99,41 @@ impl Server {
     }
 }
 
-/// Runs `work`, such as checking a database's file, while another thread compiles the CUDA kernels
-/// that these options are likely to need. A machine's first load then finds them in the cache.
-#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
-pub fn compile_kernels_during<T>(options: &Options, work: impl FnOnce() -> T) -> T {
+/// Keeps a CUDA card's context, so that each load until it is dropped need not create one.
+pub struct WarmCard {
+    #[cfg(feature = "cuda")]
+    _card: Option<crate::backend::CudaDevice>,
+}
+
+/// Runs `work`, such as checking a database's file, while another thread opens the CUDA card and
+/// compiles the kernels that these options are likely to need. A machine's first load then finds
+/// them in the cache.
+#[cfg(feature = "cuda")]
+pub fn warm_up_during<T>(options: &Options, work: impl FnOnce() -> T) -> (T, WarmCard) {
     std::thread::scope(|scope| {
-        #[cfg(feature = "cuda")]
-        if options.backend.is_none_or(|kind| kind == BackendKind::Cuda) {
-            // The load meets any error again, and reports it.
-            _ = std::thread::Builder::new().spawn_scoped(scope, || compile_kernels(options));
-        }
-        work()
+        let may_use_cuda = options.backend.is_none_or(|kind| kind == BackendKind::Cuda);
+        let spawn = || std::thread::Builder::new().spawn_scoped(scope, || warm_up(options));
+        let (thread, outcome) = (may_use_cuda.then(spawn), work());
+        // The load meets any error again, and reports it.
+        (outcome, WarmCard { _card: thread.and_then(|thread| thread.ok()?.join().ok()?.ok()) })
     })
+}
+
+#[cfg(not(feature = "cuda"))]
+pub fn warm_up_during<T>(_: &Options, work: impl FnOnce() -> T) -> (T, WarmCard) {
+    (work(), WarmCard {})
 }
 
 /// Before a file is read its preset is not known. Nearly every database takes `scan`, and most of
 /// that preset's kernels serve `compact` too.
 #[cfg(feature = "cuda")]
-fn compile_kernels(options: &Options) -> Result<()> {
+fn warm_up(options: &Options) -> Result<crate::backend::CudaDevice> {
     use crate::backend::{cuda_cards, grid};
 
     let number = options.sharding.devices.first().copied().unwrap_or(0);
     let card = grid::device_by_number(BackendKind::Cuda, &cuda_cards()?, number)?;
     let profile = options.profile_for(BackendKind::Cuda, &card)?;
-    card.compile_ahead(options.preset().unwrap_or(crate::Preset::Scan), &profile)
+    card.warm_up(options.preset().unwrap_or(crate::Preset::Scan), &profile).map(|()| card)
 }
 
 /// The device memory to set aside for each of these databases, so that all of them fit.

@@ -6,7 +6,7 @@ use super::metrics::Metrics;
 use super::refusal::Refusal;
 use super::source::{OpenFile, Origin, Source, files_in, name_of};
 use super::version::LoadedVersion;
-use crate::server::{compile_kernels_during, memory_shares};
+use crate::server::{memory_shares, warm_up_during};
 use crate::{Database, Error, Result};
 use std::fmt::{Debug, Display};
 use std::path::{Path, PathBuf};
@@ -153,7 +153,7 @@ impl Catalog {
             let file = hosted.origin.path().map(OpenFile::open).transpose();
             files.push(hosted.origin.fail_if_required(file)?);
         }
-        compile_kernels_during(&self.loader.options.engine, || -> Result<()> {
+        let (read, _card) = warm_up_during(&self.loader.options.engine, || -> Result<()> {
             for (hosted, file) in databases.iter().zip(files) {
                 let source = file.and_then(|file| match file {
                     Some(file) => file.read(),
@@ -162,7 +162,8 @@ impl Catalog {
                 sources.push(hosted.origin.fail_if_required(source)?);
             }
             Ok(())
-        })?;
+        });
+        read?;
         let (shares, mut failures) = (self.memory_shares(&databases, &sources)?, Vec::new());
         for (at, (hosted, source)) in databases.iter().zip(sources).enumerate() {
             let outcome = hosted.start(&self.loader, source, shares[at + 1..].iter().sum());

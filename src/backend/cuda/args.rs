@@ -73,6 +73,25 @@ kernel_args! {
         twiddles: Address,
     }
 
+    /// See `cuda/prepare.cu`.
+    struct CellsArgs {
+        table: Address,
+        cells: Address,
+        first_chunk: u32,
+        width: u32,
+    }
+
+    /// See `cuda/prepare.cuh`.
+    struct PrepareArgs {
+        table: Address,
+        a: Address,
+        terms: Address,
+        digits: Address,
+        tables: Address,
+        width: u32,
+        distance: u32,
+    }
+
     /// See `cuda/tree.cuh`.
     struct TreeArgs {
         leaves: Address,

@@ -4,6 +4,7 @@ use super::error::describe;
 use super::format::Format;
 use super::kernels::Compiler;
 use super::link::Alone;
+use super::loading::{self, LoadingShard};
 use super::nvrtc::Nvrtc;
 use super::runtime::Cuda;
 use super::shard::Shard;
@@ -143,24 +144,37 @@ impl CudaDevice {
     }
 
     /// Compiles the kernels that a table of this preset needs, for a later load to find in the
-    /// cache. It does not touch the card.
+    /// cache. Meanwhile it creates the card's context, which lasts as long as any
+    /// `CudaDevice` holds it.
     #[cfg(feature = "service")]
-    pub fn compile_ahead(&self, preset: crate::Preset, profile: &Profile) -> Result<()> {
+    pub fn warm_up(&self, preset: crate::Preset, profile: &Profile) -> Result<()> {
         // Every RowSel kernel is in the same files.
         let format = Format::of(preset.server().table_format(self.best_gemm()));
-        self.compiler.fill_cache(Variant::new(preset, profile)?, format.files)
+        let variant = Variant::new(preset, profile)?;
+        std::thread::scope(|scope| {
+            // The load meets any error again.
+            _ = std::thread::Builder::new().spawn_scoped(scope, || self.context().map(drop));
+            self.compiler.fill_cache(variant, format.files)
+        })
     }
 
     /// A shard with all its memory, whose submatrix is still to be loaded.
-    pub(super) fn allocate(&self, plan: &Plan) -> Result<Shard> {
-        Shard::new(self.context()?, self.compiler.clone(), plan)
+    pub(super) fn allocate(&self, plan: &Plan) -> Result<LoadingShard> {
+        LoadingShard::new(Shard::new(self.context()?, self.compiler.clone(), plan)?)
     }
 
     /// A shard with its submatrix loaded.
     pub(super) fn load(&self, plan: &Plan, source: TableSource) -> Result<Shard> {
-        let shard = self.allocate(plan)?;
-        let load = &mut |elements, bytes: &[u8]| shard.load_elements(elements, bytes);
-        plan.scheme().stream_table(&plan.table(), source, load).map(|()| shard)
+        #[cfg(test)]
+        if source.write_prepared.is_some() {
+            let shard = Shard::new(self.context()?, self.compiler.clone(), plan)?;
+            return loading::upload_prepared(&shard, source).map(|()| shard);
+        }
+        let mut shard = self.allocate(plan)?;
+        loading::stream(self.context()?, plan, source, &mut |run, bytes| shard.load(run, bytes))?;
+        let (shard, a_halves) = shard.finish()?;
+        source.report_a_halves(&a_halves);
+        Ok(shard)
     }
 
     pub(super) fn context(&self) -> Result<&Arc<CudaContext>> {

@@ -8,11 +8,21 @@ use crate::Result;
 use crate::engine::plan::{Plan, RowSelKernel, TableFormat};
 use std::ops::Range;
 
+/// Loads one run of a table's elements: their numbers, and their bytes.
+pub type LoadRun = fn(&Launcher, Range<usize>, &[u8]) -> Result<()>;
+
+/// The form in which a table reaches the card.
+pub enum Intake {
+    /// Elements, as the scheme streams them.
+    Elements(LoadRun),
+    /// Sealed cells, which the card preprocesses.
+    Cells,
+}
+
 /// How a table of one format is sized, loaded and read.
 pub struct Format {
     sizes: fn(&Plan) -> FormatSizes,
-    /// Loads one run of the table's elements, as the scheme streams them.
-    pub load: fn(&Launcher, Range<usize>, &[u8]) -> Result<()>,
+    pub intake: Intake,
     /// The kernel files that it needs besides the common ones.
     pub files: &'static [KernelFile],
     /// The shared memory that those kernels need, or 0 if they fit wherever the trees do.
@@ -24,19 +34,19 @@ impl Format {
         match format {
             TableFormat::Plaintexts(RowSelKernel::PMajor) => Self {
                 sizes: row_select::p_major_sizes,
-                load: row_select::load_p_major,
+                intake: Intake::Elements(row_select::load_p_major),
                 files: sources::ROW_SELECT,
                 least_shared_bytes: 0,
             },
             TableFormat::Plaintexts(RowSelKernel::Transposed | RowSelKernel::Tensor) => Self {
                 sizes: row_select::gemm_sizes,
-                load: row_select::load_gemm,
+                intake: Intake::Elements(row_select::load_gemm),
                 files: sources::ROW_SELECT,
                 least_shared_bytes: 0,
             },
             TableFormat::Slabs => Self {
                 sizes: scan::sizes,
-                load: scan::load_slab,
+                intake: Intake::Cells,
                 files: sources::SCAN,
                 least_shared_bytes: scan::TENSOR_BYTES,
             },

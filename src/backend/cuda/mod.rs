@@ -22,12 +22,14 @@
 //! | `keys` | Uploading evaluation keys |
 //! | `trees` | Launches for unpacking, both trees and finishing |
 //! | `row_select` | Sizes, loading and launches for a table of plaintexts |
-//! | `scan` | The same for a table of slabs |
-//! | `format` | The choice between those two |
+//! | `scan` | Sizes and launches for a table of slabs |
+//! | `prepare` | Preprocessing slabs as their cells arrive |
+//! | `format` | The choice between plaintexts and slabs |
 //! | `select` | Loading and launches for stateless queries, after their scan |
 //! | `ceilings` | Measuring a card's peak rates |
 //! | `tasks` | One shard's part of a superstep |
 //! | `shard` | All that one card holds of a table |
+//! | `loading` | Streaming a submatrix to a shard |
 //! | `link` | The trait for moving bytes between shards |
 //! | `local_shards` | Supersteps on this process's shards, with their exchanges |
 //! | `runtime` | `Cuda`, the backend: graphs and batches in flight |
@@ -48,11 +50,13 @@ mod key_store;
 mod keys;
 mod launch;
 mod link;
+mod loading;
 mod local_shards;
 mod memory;
 mod nvrtc;
 mod peer_copy;
 mod peers;
+mod prepare;
 #[cfg(test)]
 mod readback;
 mod row_select;
@@ -72,5 +76,7 @@ mod variant;
 mod versions;
 
 pub use cluster::{Cluster, ClusterOptions};
+#[cfg(feature = "service")]
+pub use device::CudaDevice;
 pub(super) use device::find;
 pub use device::{bytes_needed, cards};

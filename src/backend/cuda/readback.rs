@@ -7,7 +7,7 @@ use crate::engine::backend::{Array, SelectionArray};
 use crate::engine::plan::CIPHERTEXT_BYTES;
 use crate::math::{LIMBS, N, PRIMES, Poly};
 use crate::rlwe::ciphertext::Ciphertext;
-use crate::scan::DEGREE;
+use crate::scan::{DEGREE, tiles};
 use crate::select::ring::RESIDUES;
 
 /// Undoes the order of `point_address` in `cuda/common.cuh`, and the selectors' Montgomery form.
@@ -59,4 +59,13 @@ pub fn read_selection(launcher: &Launcher, array: SelectionArray, query: usize) 
         }
     }
     words
+}
+
+/// One slab's matrix, once the table is loaded.
+pub fn read_matrix(launcher: &Launcher, slab: usize) -> Vec<u8> {
+    let mut matrix = vec![0; tiles::matrix_bytes(launcher.plan.shape.width)];
+    let address = launcher.memory.at.table + (slab * matrix.len()) as u64;
+    // SAFETY: the slab lies inside the table, and nothing writes to it any more.
+    unsafe { cudarc::driver::result::memcpy_dtoh_sync(&mut matrix, address) }.unwrap();
+    matrix
 }

@@ -1,4 +1,4 @@
-//! A table of slabs: its sizes, loading it, and launching the scan and the RowSel after it.
+//! A table of slabs: its sizes, and launching the scan and the RowSel after it.
 //!
 //! The scan has a stream of its own, outside the graphs, so that one batch's GEMM can run beside
 //! the later phases of the batch before it.
@@ -13,7 +13,6 @@ use crate::engine::plan::{CIPHERTEXT_BYTES, Plan};
 use crate::math::LIMBS;
 use crate::scan::tiles::{self, A_BYTES, CHUNK, TILE_ROWS};
 use crate::scan::{SLAB_ROWS, depth};
-use std::ops::Range;
 
 /// Queries whose byte planes lie together, as in `cuda/scan.cuh`. Each query has three planes.
 const GROUP_QUERIES: usize = 64;
@@ -35,14 +34,6 @@ pub fn sizes(plan: &Plan) -> FormatSizes {
         scan_a: (slabs * A_BYTES) as u64,
         scan_vectors: (byte_planes * depth(width)) as u64,
     }
-}
-
-/// Loads the one slab in `elements`. Its bytes are its matrix, and then its `a` half.
-pub fn load_slab(launcher: &Launcher, elements: Range<usize>, bytes: &[u8]) -> Result<()> {
-    let (slab, at) = (elements.start, &launcher.memory.at);
-    let (matrix, a) = bytes.split_at(tiles::matrix_bytes(launcher.plan.shape.width));
-    launcher.upload(at.table + (slab * matrix.len()) as u64, matrix)?;
-    launcher.upload(at.scan_a + (slab * A_BYTES) as u64, a)
 }
 
 /// Whether this shard scans, and does so with `scan_hopper`.

@@ -14,7 +14,6 @@ use crate::engine::plan::Plan;
 use crate::engine::profile::Profile;
 use crate::protocol::wire;
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result};
-use std::ops::Range;
 use std::sync::Arc;
 
 pub struct Shard {
@@ -61,11 +60,6 @@ impl Shard {
             variants: vec![kernels],
             uploads: context.new_stream()?,
         })
-    }
-
-    /// Loads one run of the submatrix's elements, as the scheme streams them.
-    pub fn load_elements(&self, elements: Range<usize>, bytes: &[u8]) -> Result<()> {
-        (self.format.load)(&self.launcher, elements, bytes)
     }
 
     pub fn load_keys(&mut self, slot: usize, keys: &wire::Keys) -> Result<()> {

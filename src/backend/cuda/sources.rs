@@ -75,6 +75,7 @@ const HEADERS: &[Source] = &[
     source!("wgmma.cuh"),
     source!("pipeline.cuh"),
     source!("scan.cuh"),
+    source!("prepare.cuh"),
     source!("select.cuh"),
 ];
 
@@ -121,6 +122,16 @@ pub const ROW_SELECT: &[KernelFile] = &[
 
 /// The further files for a table of slabs.
 pub const SCAN: &[KernelFile] = &[
+    kernel_file!("prepare.cu",
+        CellsArgs: ["prepare_columns"],
+        PrepareArgs: [
+            "prepare_hints",
+            "prepare_terms",
+            "prepare_switches",
+            "prepare_digits",
+            "prepare_key_columns",
+        ],
+    ),
     kernel_file!("scan.cu",
         VectorArgs: ["scan_vectors"],
         ScanArgs: ["scan_tensor_1", "scan_tensor_2"],

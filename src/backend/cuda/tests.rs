@@ -5,6 +5,8 @@ use super::format::Format;
 use super::kernels::Compiler;
 use super::nvrtc::Nvrtc;
 use super::peer_copy::PeerCopy;
+use super::prepare::MAX_GROUP_SLABS;
+use super::readback;
 use super::row_select::Tiling;
 use super::select::{chain_kernel, terms_kernel};
 use super::sources::{COMMON, KernelFile, ROW_SELECT, SCAN};
@@ -21,7 +23,9 @@ use crate::engine::backend::Device;
 use crate::engine::grid::Grid;
 use crate::engine::plan::{MAX_BATCH, RowSelKernel, TreeKernels};
 use crate::engine::profile::Profile;
+use crate::engine::table_source::TableSource;
 use crate::protocol::shape::Shape;
+use crate::scan::{DEGREE, MAX_WIDTH, prepare, tiles};
 use crate::select::Groups;
 use rayon::prelude::*;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -224,6 +228,41 @@ on_the_card! {
     plans_agree_with_tensor: every_plan_gives_the_same_replies(open().profile(), &ROWSELS[..1]);
     plans_agree_with_transposed: every_plan_gives_the_same_replies(open().profile(), &ROWSELS[1..2]);
     plans_agree_with_p_major: every_plan_gives_the_same_replies(open().profile(), &ROWSELS[2..]);
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn preprocessing_gives_the_hosts_bytes() {
+    let _lock = lock_card();
+    let card = cards().unwrap().swap_remove(0);
+    let write_cell = |slab: usize, column: usize, out: &mut [u8]| match (slab, column % 2) {
+        // The extremes make the largest hints.
+        (0, 0) => out.fill(0x80),
+        (0, _) => out.fill(0x7F),
+        _ => {
+            let mut hasher = blake3::Hasher::new();
+            hasher.update(bytemuck::bytes_of(&[slab, column])).finalize_xof().fill(out);
+        }
+    };
+    // Runs of cells that hold several slabs, that end inside one, and that are part of one.
+    for (width, rows) in [(DEGREE, MAX_GROUP_SLABS + 1), (3 * DEGREE, 3), (MAX_WIDTH, 2)] {
+        let mut plan = Case::new(Preset::Scan, [1, 1, 1], 1).plan(None, ROWSELS[2], card.profile());
+        plan.shape = Shape { width, rows, ..plan.shape };
+        let reported = Mutex::new(Vec::new());
+        let keep_a = |slab, a: &[u8]| reported.lock().unwrap().push((slab, a.to_vec()));
+        let shard = card
+            .load(&plan, TableSource::new(&plan.shape, &write_cell).reporting_to(&keep_a))
+            .unwrap();
+        let reported = reported.into_inner().unwrap();
+        assert!(reported.iter().map(|&(slab, _)| slab).eq(0..rows));
+        for (slab, a) in reported {
+            let mut expected = vec![0; tiles::slab_bytes(width)];
+            prepare::slab(width, |column, out| write_cell(slab, column, out), &mut expected);
+            let found = [readback::read_matrix(&shard.launcher, slab), a].concat();
+            let first_difference = found.iter().zip(&expected).position(|(x, y)| x != y);
+            assert_eq!((found.len(), first_difference), (expected.len(), None), "{width}, {slab}");
+        }
+    }
 }
 
 #[test]

@@ -87,13 +87,5 @@ pub fn load_shards<S>(
     source: TableSource,
     mut load: impl FnMut(&Plan, TableSource) -> Result<S>,
 ) -> Result<Vec<S>> {
-    let load = |plan: Plan| {
-        let submatrix = plan.submatrix();
-        let write = |own, out: &mut [u8]| match submatrix.element(&plan.shape, own) {
-            Some(element) => source.write(element, out),
-            None => out.fill(0),
-        };
-        load(&plan, source.with_writer(&write))
-    };
-    shard_plans(plan).map(load).collect()
+    shard_plans(plan).map(|plan| load(&plan, source.of_submatrix(&plan.submatrix()))).collect()
 }

@@ -306,7 +306,7 @@ fn a_refused_allocation_names_the_bytes_needed() {
     let shape = Shape { preset: Preset::Compact, rows: 128, columns: 64, planes: 1, width: 1 };
     let plan = plan(shape, 1, RowSelKernel::PMajor);
     let needed = format!("({} bytes)", device.bytes_needed(&plan).unwrap());
-    let refusal = Box::new(device).start(&plan, TableSource::new(&plan.shape, &|_, _| ())).err();
+    let refusal = Box::new(device).start(&plan, TableSource::new(&plan.shape, &|_, _, _| ())).err();
     assert!(matches!(&refusal, Some(Error::Device(text)) if text.contains(&needed)), "{refusal:?}");
 }
 

@@ -29,9 +29,9 @@ pub enum WorkerCommand {
     Report { version: String },
     /// Allocate the worker's shard of a table.
     Open(TableId, Plan),
-    /// Store this range of the submatrix's elements. The payload is their bytes.
+    /// Take the next run of the submatrix's elements or cells. The payload is their bytes.
     Load(TableId, Range<usize>),
-    /// The submatrix is complete: start a backend on it.
+    /// The submatrix is complete: start a backend on it, and respond with its slabs' `a` halves.
     Start(TableId),
     /// Take the selection's factors for this plane. The payload is their words.
     Factors(TableId, usize),
@@ -51,6 +51,21 @@ pub enum WorkerCommand {
 
 /// The number that a command asks for (0 if it asks for none), or the worker's error message.
 pub type WorkerResponse = Result<u64, String>;
+
+/// What a worker gives for a command that it has carried out.
+#[derive(Default)]
+pub struct Outcome {
+    /// The number of its [`WorkerResponse`].
+    pub number: u64,
+    /// The bytes that the command asks for, if any.
+    pub payload: Vec<u8>,
+}
+
+impl From<u64> for Outcome {
+    fn from(number: u64) -> Self {
+        Self { number, payload: Vec::new() }
+    }
+}
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::Device(format!(
@@ -96,7 +111,7 @@ impl Leader {
         command: &WorkerCommand,
         payload: &[u8],
         local_work: impl FnOnce() -> Result<()>,
-    ) -> Result<Vec<u64>> {
+    ) -> Result<Vec<Outcome>> {
         let (nccl, message) = (&self.nccl, encode(command, payload));
         let _guard = self.command_lock.lock().unwrap_or_else(PoisonError::into_inner);
         // A failure halfway through would leave the ranks out of step, with no way to recover.
@@ -109,28 +124,31 @@ impl Leader {
         let slow = matches!(
             command,
             WorkerCommand::Open(..)
+                | WorkerCommand::Start(_)
                 | WorkerCommand::Prepare(..)
                 | WorkerCommand::Time(_)
                 | WorkerCommand::Close(_)
         );
         let limit = nccl.timeout + if slow { SLOW_COMMAND_ALLOWANCE } else { Duration::ZERO };
         let response = |rank| {
-            let response: WorkerResponse = decode(&nccl.receive(rank, limit)?)?.0;
-            Ok(response.map_err(|cause| {
-                Error::Device(format!("rank {rank} says: {}", cause.escape_debug()))
-            }))
+            let message = nccl.receive(rank, limit)?;
+            let (response, payload): (WorkerResponse, _) = decode(&message)?;
+            Ok(response.map(|number| Outcome { number, payload: payload.to_vec() }).map_err(
+                |cause| Error::Device(format!("rank {rank} says: {}", cause.escape_debug())),
+            ))
         };
         ranks.map(response).collect::<Result<Vec<_>>>().map_err(fatal)?.into_iter().collect()
     }
 
     /// Sends a command to one worker, and waits for its response.
-    pub fn request(&self, rank: usize, command: &WorkerCommand, payload: &[u8]) -> Result<u64> {
-        Ok(self.run_with_workers(rank..rank + 1, command, payload, || Ok(()))?[0])
+    pub fn request(&self, rank: usize, command: &WorkerCommand, payload: &[u8]) -> Result<Outcome> {
+        Ok(self.run_with_workers(rank..rank + 1, command, payload, || Ok(()))?.remove(0))
     }
 
     /// Sends a command with no payload to every worker, and waits for their responses.
     pub fn broadcast(&self, command: &WorkerCommand) -> Result<Vec<u64>> {
-        self.run_with_workers(1..self.nccl.ranks, command, &[], || Ok(()))
+        let outcomes = self.run_with_workers(1..self.nccl.ranks, command, &[], || Ok(()))?;
+        Ok(outcomes.iter().map(|outcome| outcome.number).collect())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The leader's view of a cluster: each rank as a device of a grid, and the backend that repeats
 //! every call on the workers.
 
+use super::super::loading;
 use super::super::runtime::Cuda;
 use super::Cluster;
 use super::commands::{TableId, WorkerCommand};
@@ -49,7 +50,9 @@ impl Device for Rank {
     fn bytes_free(&self) -> Result<Option<u64>> {
         match self.number {
             0 => self.card().bytes_free(),
-            rank => self.cluster.leader.request(rank, &WorkerCommand::report(), &[]).map(Some),
+            rank => {
+                Ok(Some(self.cluster.leader.request(rank, &WorkerCommand::report(), &[])?.number))
+            }
         }
     }
 
@@ -88,10 +91,12 @@ impl GridDevice for Rank {
                 return ranks[0].card().load(plan, submatrix).map(Some);
             }
             leader.request(plan.shard, &WorkerCommand::Open(id, plan.clone()), &[])?;
-            plan.scheme().stream_table(&plan.table(), submatrix, &mut |elements, bytes| {
-                leader.request(plan.shard, &WorkerCommand::Load(id, elements), bytes).map(drop)
+            loading::stream(ranks[0].card().context()?, plan, submatrix, &mut |run, bytes| {
+                leader.request(plan.shard, &WorkerCommand::Load(id, run), bytes).map(drop)
             })?;
-            leader.request(plan.shard, &WorkerCommand::Start(id), &[]).map(|_| None)
+            let started = leader.request(plan.shard, &WorkerCommand::Start(id), &[])?;
+            submatrix.report_a_halves(&started.payload);
+            Ok(None)
         })?;
         let local =
             Cuda::new(shards.into_iter().flatten().collect(), Box::new(leader.nccl.clone()))?;
@@ -171,8 +176,9 @@ impl Backend for LeaderBackend {
 
     fn shard_times(&mut self) -> Result<Vec<Duration>> {
         let WorkerShards { cluster: Cluster { leader, .. }, id } = &self.workers;
-        let time =
-            |rank| leader.request(rank, &WorkerCommand::Time(*id), &[]).map(Duration::from_nanos);
+        let time = |rank| {
+            Ok(Duration::from_nanos(leader.request(rank, &WorkerCommand::Time(*id), &[])?.number))
+        };
         self.local
             .shard_times()?
             .into_iter()

@@ -1,9 +1,11 @@
 //! A worker: any rank but 0. It needs no database, since the leader sends it each table's
 //! submatrix.
 
+use super::super::loading::LoadingShard;
 use super::super::runtime::Cuda;
-use super::super::shard::Shard;
-use super::commands::{self, SLOW_COMMAND_ALLOWANCE, TableId, WorkerCommand, WorkerResponse};
+use super::commands::{
+    self, Outcome, SLOW_COMMAND_ALLOWANCE, TableId, WorkerCommand, WorkerResponse,
+};
 use super::nccl::Nccl;
 use crate::backend::cuda::device::CudaDevice;
 use crate::engine::backend::{Backend, Device};
@@ -18,7 +20,7 @@ struct Worker {
     card: CudaDevice,
     nccl: Arc<Nccl>,
     /// The shards between `Open` and `Start`, whose elements are still arriving.
-    loading: HashMap<TableId, Shard>,
+    loading: HashMap<TableId, LoadingShard>,
     /// The shards that are ready to answer batches.
     tables: HashMap<TableId, (Plan, Cuda)>,
 }
@@ -33,15 +35,16 @@ pub fn run(card: CudaDevice, nccl: Nccl) -> Result<()> {
         // command.
         let message = nccl.receive(0, 2 * nccl.timeout + SLOW_COMMAND_ALLOWANCE)?;
         let (command, payload) = commands::decode(&message)?;
-        let response: WorkerResponse = match worker.execute(&command, payload) {
+        let (response, payload): (WorkerResponse, _) = match worker.execute(&command, payload) {
             // The other ranks are waiting for this one's transfers, and would never read a
             // response.
             Err(error) if matches!(command, WorkerCommand::Batch(..)) => {
                 return Err(nccl.abort(error.to_string()));
             }
-            outcome => outcome.map_err(|error| error.to_string()),
+            Err(error) => (Err(error.to_string()), Vec::new()),
+            Ok(Outcome { number, payload }) => (Ok(number), payload),
         };
-        let sent = nccl.send(0, &commands::encode(&response, &[]));
+        let sent = nccl.send(0, &commands::encode(&response, &payload));
         if matches!(command, WorkerCommand::Quit) {
             return Ok(());
         }
@@ -58,8 +61,7 @@ impl Worker {
         self.tables.get_mut(id).ok_or_else(unknown_table)
     }
 
-    /// Returns the number that the command asks for, or 0.
-    fn execute(&mut self, command: &WorkerCommand, payload: &[u8]) -> Result<u64> {
+    fn execute(&mut self, command: &WorkerCommand, payload: &[u8]) -> Result<Outcome> {
         match command {
             WorkerCommand::Report { version } => {
                 let own = env!("CARGO_PKG_VERSION");
@@ -68,24 +70,23 @@ impl Worker {
                         "it runs gpir {own}, and rank 0 runs {version}"
                     )));
                 }
-                return Ok(self.card.bytes_free()?.unwrap_or(0));
+                return Ok(self.card.bytes_free()?.unwrap_or(0).into());
             }
             WorkerCommand::Open(id, plan) => {
                 // Only its error matters: it refuses a plan that this card cannot run.
                 self.card.bytes_needed(plan)?;
                 self.loading.insert(*id, self.card.allocate(plan)?);
             }
-            WorkerCommand::Load(id, elements) => {
-                self.loading
-                    .get(id)
-                    .ok_or_else(unknown_table)?
-                    .load_elements(elements.clone(), payload)?;
+            WorkerCommand::Load(id, run) => {
+                self.loading.get_mut(id).ok_or_else(unknown_table)?.load(run.clone(), payload)?;
             }
             WorkerCommand::Start(id) => {
-                let shard = self.loading.remove(id).ok_or_else(unknown_table)?;
+                let (shard, payload) =
+                    self.loading.remove(id).ok_or_else(unknown_table)?.finish()?;
                 let plan = shard.launcher.plan.clone();
                 self.tables
                     .insert(*id, (plan, Cuda::new(vec![shard], Box::new(self.nccl.clone()))?));
+                return Ok(Outcome { number: 0, payload });
             }
             WorkerCommand::Factors(id, plane) => {
                 self.table(id)?.1.load_factors(*plane, &bytemuck::pod_collect_to_vec(payload))?;
@@ -108,7 +109,8 @@ impl Worker {
                     .1
                     .shard_times()?
                     .first()
-                    .map_or(0, |time| time.as_nanos() as u64));
+                    .map_or(0, |time| time.as_nanos() as u64)
+                    .into());
             }
             WorkerCommand::Close(id) => {
                 self.loading.remove(id);
@@ -116,6 +118,6 @@ impl Worker {
             }
             WorkerCommand::Quit => {}
         }
-        Ok(0)
+        Ok(Outcome::default())
     }
 }
