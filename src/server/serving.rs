@@ -133,7 +133,8 @@ fn warm_up(options: &Options) -> Result<crate::backend::CudaDevice> {
     let number = options.sharding.devices.first().copied().unwrap_or(0);
     let card = grid::device_by_number(BackendKind::Cuda, &cuda_cards()?, number)?;
     let profile = options.profile_for(BackendKind::Cuda, &card)?;
-    card.warm_up(options.preset().unwrap_or(crate::Preset::Scan), &profile).map(|()| card)
+    let preset = options.preset().unwrap_or(crate::Preset::Scan);
+    card.warm_up(preset, options.mode != crate::Mode::Stateless, &profile).map(|()| card)
 }
 
 /// The device memory to set aside for each of these databases, so that all of them fit.

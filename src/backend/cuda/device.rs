@@ -143,18 +143,22 @@ impl CudaDevice {
         })
     }
 
-    /// Compiles the kernels that a table of this preset needs, for a later load to find in the
-    /// cache. Meanwhile it creates the card's context, which lasts as long as any
-    /// `CudaDevice` holds it.
+    /// Compiles the kernels that a server needs, for a later load to find in the cache. Meanwhile
+    /// it creates the card's context, which lasts as long as any `CudaDevice` holds it.
     #[cfg(feature = "service")]
-    pub fn warm_up(&self, preset: crate::Preset, profile: &Profile) -> Result<()> {
+    pub fn warm_up(
+        &self,
+        preset: crate::Preset,
+        stores_keys: bool,
+        profile: &Profile,
+    ) -> Result<()> {
         // Every RowSel kernel is in the same files.
         let format = Format::of(preset.server().table_format(self.best_gemm()));
         let variant = Variant::new(preset, profile)?;
         std::thread::scope(|scope| {
             // The load meets any error again.
             _ = std::thread::Builder::new().spawn_scoped(scope, || self.context().map(drop));
-            self.compiler.fill_cache(variant, format.files)
+            self.compiler.fill_cache(variant, &super::sources::needed(format.files, stores_keys))
         })
     }
 

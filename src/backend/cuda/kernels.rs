@@ -2,7 +2,7 @@
 
 use super::args::KernelArgs;
 use super::nvrtc::{Compiled, Nvrtc};
-use super::sources::{COMMON, KernelFile};
+use super::sources::KernelFile;
 use super::variant::Variant;
 use super::versions::WARPGROUP_NVRTC;
 use crate::Result;
@@ -87,47 +87,45 @@ impl Compiler {
         Ok(cubin)
     }
 
-    /// The cubin of each common file, and of each of `format_files`, that the card supports.
+    /// The cubin of each of these files that the card supports.
     fn cubins<'a>(
         &self,
         variant: Variant,
-        format_files: &'a [KernelFile],
+        files: &[&'a KernelFile],
     ) -> Result<Vec<(&'a KernelFile, Vec<u8>)>> {
-        let files: Vec<_> =
-            COMMON.iter().chain(format_files).filter(|file| self.supports(file)).collect();
         files
-            .into_par_iter()
+            .par_iter()
             .with_max_len(1)
-            .map(|file| Ok((file, self.cubin(&file.inputs(&variant)?)?)))
+            .filter(|file| self.supports(file))
+            .map(|&file| Ok((file, self.cubin(&file.inputs(&variant)?)?)))
             .collect()
     }
 
     /// Caches all that `load` would compile. It does nothing if the cache cannot be written, since
     /// the work would then be done twice.
     #[cfg(feature = "service")]
-    pub fn fill_cache(&self, variant: Variant, format_files: &[KernelFile]) -> Result<()> {
+    pub fn fill_cache(&self, variant: Variant, files: &[&KernelFile]) -> Result<()> {
         let is_writable = |cache: &Path| {
             crate::whole_file::private_folder(cache)
                 .and_then(|()| tempfile::tempfile_in(cache))
                 .is_ok()
         };
         if self.cache.as_deref().is_some_and(is_writable) {
-            self.cubins(variant, format_files)?;
+            self.cubins(variant, files)?;
         }
         Ok(())
     }
 
-    /// Loads the common kernels and those of `format_files`. Each may then use up to
-    /// `shared_bytes` of shared memory.
+    /// Loads these files' kernels. Each may then use up to `shared_bytes` of shared memory.
     pub fn load(
         &self,
         context: &Arc<CudaContext>,
         variant: Variant,
-        format_files: &[KernelFile],
+        files: &[&KernelFile],
         shared_bytes: usize,
     ) -> Result<Kernels> {
         let mut functions = HashMap::new();
-        for (file, cubin) in self.cubins(variant, format_files)? {
+        for (file, cubin) in self.cubins(variant, files)? {
             let module = context.load_module(Ptx::from_binary(cubin))?;
             for (name, args) in file.kernels {
                 let function = module.load_function(name)?;
@@ -154,7 +152,7 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    /// Whether this kernel was compiled, which depends on the card, NVRTC and the table's format.
+    /// Whether this kernel was compiled, which depends on the card, NVRTC and the plan.
     pub fn has(&self, name: &str) -> bool {
         self.functions.contains_key(name)
     }

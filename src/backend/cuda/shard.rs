@@ -7,7 +7,7 @@ use super::keys::KeyStaging;
 use super::launch::{Launcher, SCAN_STREAM};
 use super::memory::Memory;
 use super::variant::Variant;
-use super::{constants, scan, select};
+use super::{constants, scan, select, sources};
 use crate::Result;
 use crate::engine::backend::Batch;
 use crate::engine::plan::Plan;
@@ -33,8 +33,9 @@ impl Shard {
     pub fn new(context: &Arc<CudaContext>, compiler: Compiler, plan: &Plan) -> Result<Self> {
         let variant = Variant::new(plan.shape.preset, &plan.profile)?;
         let format = Format::of(plan.table_format());
+        let files = sources::needed(format.files, plan.key_slots > 0);
         let kernels =
-            Arc::new(compiler.load(context, variant, format.files, plan.profile.shared_bytes)?);
+            Arc::new(compiler.load(context, variant, &files, plan.profile.shared_bytes)?);
         // The streams that end a batch outrank the scan's. Otherwise the next batch's scan, which
         // fills the card, would hold this batch's replies back, and the card would then wait for
         // the host. A lower number is a higher priority.
@@ -115,7 +116,7 @@ impl Shard {
             let kernels = self.compiler.load(
                 self.uploads.context(),
                 variant,
-                self.format.files,
+                &sources::needed(self.format.files, plan.key_slots > 0),
                 profile.shared_bytes,
             )?;
             self.variants.push(Arc::new(kernels));

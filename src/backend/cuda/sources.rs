@@ -20,6 +20,8 @@ pub struct KernelFile {
     prelude: &'static str,
     /// Whether it uses instructions that only Hopper has.
     pub needs_hopper: bool,
+    /// Whether only queries with stored keys use it.
+    needs_stored_keys: bool,
     /// Each kernel's name, and the struct that it takes.
     pub kernels: &'static [(&'static str, ArgsType)],
 }
@@ -37,6 +39,7 @@ macro_rules! kernel_file {
             source: source!($name),
             prelude: "",
             needs_hopper: false,
+            needs_stored_keys: false,
             kernels: &[$($(($kernel, $args::TYPE),)*)*],
         }
     };
@@ -45,7 +48,7 @@ macro_rules! kernel_file {
 /// A tree's file, compiled for its stage-level kernel.
 macro_rules! stage_level {
     ($tree:literal) => {
-        kernel_file!(concat!($tree, ".cu"), TreeArgs: [concat!($tree, "_stage")])
+        kernel_file!(concat!($tree, ".cu"), TreeArgs: [concat!($tree, "_stage")]).stored_keys_only()
     };
 }
 
@@ -60,6 +63,7 @@ macro_rules! operation_level {
                 concat!($tree, "_forward"),
                 concat!($tree, "_accumulate"),
             ])
+            .stored_keys_only()
         }
     };
 }
@@ -79,7 +83,7 @@ const HEADERS: &[Source] = &[
     source!("select.cuh"),
 ];
 
-/// The files that every table needs.
+/// The files that tables of every format share.
 pub const COMMON: &[KernelFile] = &[
     stage_level!("fold_round"),
     stage_level!("expand_level"),
@@ -91,7 +95,8 @@ pub const COMMON: &[KernelFile] = &[
         KeyArgs: ["unpack_key"],
         QueryArgs: ["unpack_query"],
         PlaintextArgs: ["load_plaintext"],
-    ),
+    )
+    .stored_keys_only(),
     kernel_file!("finish.cu", FinishArgs: ["finish"], AddLanesArgs: ["add_lanes"]),
     kernel_file!("ceilings.cu",
         CeilingArgs: ["ceiling_memory", "ceiling_multiply", "ceiling_tensor", "ceiling_ntt"],
@@ -137,7 +142,7 @@ pub const SCAN: &[KernelFile] = &[
         ScanArgs: ["scan_tensor_1", "scan_tensor_2"],
     ),
     kernel_file!("scan_hopper.cu", ScanArgs: ["scan_hopper", "ceiling_hopper"]).hopper_only(),
-    kernel_file!("scan_row_select.cu", ScanRowSelectArgs: ["scan_row_select"]),
+    kernel_file!("scan_row_select.cu", ScanRowSelectArgs: ["scan_row_select"]).stored_keys_only(),
     kernel_file!("select_terms.cu", TermsArgs: [
         "select_terms_16",
         "select_terms_32",
@@ -161,6 +166,13 @@ pub const SCAN: &[KernelFile] = &[
     ),
 ];
 
+/// The files to compile for a table: the common ones and its format's. A server that stores no
+/// keys leaves out the trees, which take the longest.
+pub fn needed(format_files: &'static [KernelFile], stores_keys: bool) -> Vec<&'static KernelFile> {
+    let files = COMMON.iter().chain(format_files);
+    files.filter(|file| stores_keys || !file.needs_stored_keys).collect()
+}
+
 /// GPIR_KERNEL_DIR names a folder whose files replace the built-in ones, to try a kernel without
 /// a rebuild.
 fn read((name, built_in): Source) -> Result<String> {
@@ -173,6 +185,10 @@ fn read((name, built_in): Source) -> Result<String> {
 impl KernelFile {
     const fn hopper_only(self) -> Self {
         Self { needs_hopper: true, ..self }
+    }
+
+    const fn stored_keys_only(self) -> Self {
+        Self { needs_stored_keys: true, ..self }
     }
 
     /// The name and text of all that the compiler reads: this file first, then every header.

@@ -140,7 +140,7 @@ fn compiling_ahead_caches_every_file_once() {
     let compiler = Compiler { cache: Some(folder.path().join("gpir")), ..Compiler::new(nvrtc, 90) };
     let variant = Variant::new(Preset::Scan, &Profile::built_in("h100").unwrap()).unwrap();
     let fill = |files| {
-        compiler.fill_cache(variant, files).unwrap();
+        compiler.fill_cache(variant, &super::sources::needed(files, true)).unwrap();
         let entries = folder.path().join("gpir").read_dir().unwrap().map(Result::unwrap);
         let written = entries.map(|it| (it.path(), it.metadata().unwrap().modified().unwrap()));
         std::collections::BTreeSet::from_iter(written)
