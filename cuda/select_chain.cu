@@ -87,15 +87,18 @@ DEVICE void chain(const ChainArgs& args) {
   store_line(a, (uint4*)(results - RESIDUES) + 4 * threadIdx.x);
 }
 
+// Each kernel is slow to compile, so the host picks one at a time, and compiles all in parallel.
+#if defined(WITH_select_chain_single)
 KERNEL void __launch_bounds__(THREADS, 2) select_chain_single(ChainArgs args) {
   chain<false, true>(args);
 }
-
+#elif defined(WITH_select_chain_staged)
 KERNEL void __launch_bounds__(THREADS, 1) select_chain_staged(ChainArgs args) {
   chain<true, true>(args);
 }
-
+#else
 // The chain for cards whose shared memory cannot hold a pair of operands beside the tiles.
 KERNEL void __launch_bounds__(THREADS, 1) select_chain_lean(ChainArgs args) {
   chain<true, false>(args);
 }
+#endif

@@ -68,6 +68,16 @@ macro_rules! operation_level {
     };
 }
 
+/// The file of the selection's chain, compiled for one of its kernels.
+macro_rules! chain {
+    ($kernel:literal) => {
+        KernelFile {
+            prelude: concat!("#define WITH_", $kernel, "\n#line 1\n"),
+            ..kernel_file!("select_chain.cu", ChainArgs: [$kernel])
+        }
+    };
+}
+
 const HEADERS: &[Source] = &[
     source!("common.cuh"),
     source!("ptx.cuh"),
@@ -156,9 +166,9 @@ pub const SCAN: &[KernelFile] = &[
         OperandsArgs: ["select_operands"],
         ConstantsArgs: ["select_constants"],
     ),
-    kernel_file!("select_chain.cu",
-        ChainArgs: ["select_chain_single", "select_chain_staged", "select_chain_lean"],
-    ),
+    chain!("select_chain_single"),
+    chain!("select_chain_staged"),
+    chain!("select_chain_lean"),
     kernel_file!("select_finish.cu",
         SelectFinishArgs: ["select_finish"],
         ReturnSlabsArgs: ["return_slabs"],
