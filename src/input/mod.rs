@@ -25,6 +25,8 @@ mod quoted;
 mod records;
 mod rows;
 mod set;
+#[cfg(feature = "service")]
+mod table;
 mod text;
 
 pub use folder::Folder;
@@ -32,6 +34,12 @@ pub use keying::{Keying, Syntax};
 pub use keys::{MAX_KEY_BYTES, read_key_lines, read_keys};
 pub use records::{copy_lines, copy_records};
 pub use rows::{InputSummary, Source, read_rows};
+#[cfg(feature = "service")]
+pub use {
+    columns::names_match,
+    table::{TableRow, read_table},
+    text::line_error,
+};
 
 /// Lists names for a message, in quotes. It shows at most 100 names, and 80 characters of each.
 pub fn list_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {

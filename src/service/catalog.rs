@@ -105,14 +105,20 @@ impl Catalog {
         }
     }
 
-    /// The database with this name, or the one at the root. A refusal lists the names.
-    pub fn find(&self, name: Option<&str>) -> Result<Arc<HostedDatabase>, Refusal> {
+    /// The database with this name, or the one at the root. A refusal lists the names. A database
+    /// that is not visible is treated as if it did not exist.
+    pub fn find(
+        &self,
+        name: Option<&str>,
+        is_visible: impl Fn(&str) -> bool,
+    ) -> Result<Arc<HostedDatabase>, Refusal> {
         let found = match name {
             Some(name) => self.read().iter().find(|hosted| hosted.name == name).cloned(),
             None => self.root(),
         };
-        found.ok_or_else(|| {
-            let databases = self.read();
+        found.filter(|hosted| is_visible(&hosted.name)).ok_or_else(|| {
+            let mut databases = self.all();
+            databases.retain(|hosted| is_visible(&hosted.name));
             let cause = match name {
                 Some(_) => "there is no database of this name",
                 None if databases.len() > 1 => "there are several databases; put a name in the URL",

@@ -92,6 +92,7 @@ impl Service {
     fn load(mut self, given: Option<Database>) -> Result<Self> {
         let stamps = self.options().watch.then(|| Stamps::take(&self.app));
         self.app.catalog.start(given)?;
+        self.app.warn_of_unknown_databases();
         self.watcher = stamps.map(|it| Watcher::start(self.app.clone(), it)).transpose()?;
         if self.app.catalog.readiness().is_ok() {
             let max_connections = self.options().max_connections;
@@ -116,7 +117,7 @@ impl Service {
         format!("{scheme}://{}", self.address())
     }
 
-    /// Reads the token, the certificate and the database files again, and follows the files that
+    /// Reads the tokens, the certificate and the database files again, and follows the files that
     /// have entered or left a folder. Whatever fails stays as it was, and does not stop the rest.
     /// All failures are logged, and the first is returned.
     pub fn reload(&self) -> Result<()> {
@@ -149,7 +150,7 @@ impl Service {
         if options.tls.is_none() {
             warn!("listening beyond loopback without TLS: the network can read tokens and key ids");
         }
-        if options.token_file.is_none() && options.token.is_none() {
+        if options.token_file.is_none() && options.token.is_none() && options.tokens.is_none() {
             warn!("listening beyond loopback without a token: anyone can read every record");
         }
     }

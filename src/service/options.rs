@@ -16,7 +16,7 @@ pub struct ServiceOptions {
     /// A second address, which serves only `/metrics`, `/healthz` and `/livez`, without the token
     /// and without TLS.
     pub metrics_listen: Option<SocketAddr>,
-    /// Whether to reload the databases, the token and the certificate whenever their files change.
+    /// Whether to reload the databases, the tokens and the certificate whenever their files change.
     pub watch: bool,
     /// The device, the mode and the batch. Here `key_slots` defaults to what spare device memory
     /// allows.
@@ -49,6 +49,10 @@ pub struct ServiceOptions {
     pub token_file: Option<PathBuf>,
     /// The bearer token, where there is no `token_file`.
     pub token: Option<String>,
+    /// A file of named tokens, each with its own rate, daily quota and databases, as
+    /// `docs/tokens.md` describes. The single token, if there is one too, is then the operator's:
+    /// it has no such limits, and it alone may read `/metrics` on the clients' port.
+    pub tokens: Option<PathBuf>,
     /// Whether to log each request, with its address and key id.
     pub log_clients: bool,
     /// The origins whose pages may call the service, such as `https://app.example`, or `*`.
@@ -77,6 +81,7 @@ impl Default for ServiceOptions {
             tls: None,
             token_file: None,
             token: None,
+            tokens: None,
             log_clients: false,
             allowed_origins: Vec::new(),
             web: None,
@@ -91,7 +96,7 @@ impl ServiceOptions {
     }
 
     pub(super) fn credential_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.token_file.iter().chain(self.tls_files())
+        self.token_file.iter().chain(&self.tokens).chain(self.tls_files())
     }
 
     pub(super) fn check(&self) -> Result<()> {

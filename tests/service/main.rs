@@ -13,4 +13,5 @@ mod reload;
 mod routes;
 mod security;
 mod support;
+mod tokens;
 mod web;

@@ -23,7 +23,7 @@ const OTHER_FILES: u64 = 512;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "SIGHUP rereads the folders, the databases, the certificate and the token. \
+    after_help = "SIGHUP rereads the folders, the databases, the certificate and the tokens. \
                         SIGTERM answers the queued queries, and exits."
 )]
 pub struct Args {
@@ -37,7 +37,7 @@ pub struct Args {
     /// A second address, for /metrics, /healthz and /livez without the token and without TLS
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<SocketAddr>,
-    /// Reload the databases, the certificate and the token whenever their files change
+    /// Reload the databases, the certificate and the tokens whenever their files change
     #[arg(long)]
     watch: bool,
     /// The kinds of query to answer; auto answers both, and stateless takes no memory for
@@ -98,7 +98,11 @@ pub struct Args {
     /// The bearer token that clients must send [default: $GPIR_TOKEN, or none]
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     token_file: Option<PathBuf>,
-    /// Log each request, with the client's address and the id of its evaluation keys
+    /// A CSV file of named tokens, with the header name,token,rate,daily_quota,databases.
+    /// $GPIR_TOKEN is then ignored, and --token-file is the operator's token, which has no limits
+    #[arg(long, value_name = "FILE", help_heading = "Security")]
+    tokens: Option<PathBuf>,
+    /// Log each request, with the client's address, its token's name and the id of its evaluation keys
     #[arg(long, help_heading = "Security")]
     log_clients: bool,
 
@@ -138,7 +142,11 @@ impl Args {
         options.trusted_proxies = self.trusted_proxy.clone();
         options.tls = self.tls_cert.clone().zip(self.tls_key.clone());
         options.token_file = self.token_file.clone();
-        options.token = env::var_os("GPIR_TOKEN").map(|token| token.to_string_lossy().into());
+        options.tokens = self.tokens.clone();
+        // The variable also gives clients their token. A customer's that was left in the shell must
+        // not become the operator's.
+        let token = env::var_os("GPIR_TOKEN").filter(|_| self.tokens.is_none());
+        options.token = token.map(|token| token.to_string_lossy().into());
         options.log_clients = self.log_clients;
         options.allowed_origins = self.allow_origin.clone();
         options.web = self.web.clone();

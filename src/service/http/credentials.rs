@@ -1,5 +1,8 @@
-//! The bearer token and the TLS certificate, which a reload replaces.
+//! The bearer tokens and the TLS certificate, which a reload replaces.
 
+use super::tokens::{Token, Tokens};
+use crate::service::metrics::Metrics;
+use crate::service::refusal::Refusal;
 use crate::service::{ServiceOptions, lock};
 use crate::{Error, Result};
 use axum::http::HeaderValue;
@@ -12,17 +15,19 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 use zeroize::Zeroizing;
 
-#[derive(Default)]
 pub struct Credentials {
-    /// The token's hash. Hashes compare in constant time, and hide the token's length too.
+    /// The single token's hash. Hashes compare in constant time, and hide the token's length too.
     token: Mutex<Option<blake3::Hash>>,
+    pub named: Option<Tokens>,
     tls: Mutex<Option<TlsAcceptor>>,
 }
 
 impl Credentials {
-    pub fn read(options: &ServiceOptions) -> Result<Self> {
-        let credentials = Self::default();
+    pub fn read(options: &ServiceOptions, metrics: &Metrics) -> Result<Self> {
+        let named = options.tokens.as_ref().map(|_| Tokens::new(metrics.tokens.clone()));
+        let credentials = Self { token: Mutex::default(), named, tls: Mutex::default() };
         credentials.read_token(options)?;
+        credentials.read_named_tokens(options)?;
         credentials.read_certificate(options)?;
         Ok(credentials)
     }
@@ -35,6 +40,10 @@ impl Credentials {
         };
         *lock(&self.token) = Some(hash);
         Ok(())
+    }
+
+    pub fn read_named_tokens(&self, options: &ServiceOptions) -> Result<()> {
+        self.named.iter().zip(&options.tokens).try_for_each(|(named, path)| named.read(path))
     }
 
     pub fn read_certificate(&self, options: &ServiceOptions) -> Result<()> {
@@ -65,13 +74,24 @@ impl Credentials {
         lock(&self.tls).clone()
     }
 
-    /// Whether a request with this `Authorization` header may be served.
-    pub(super) fn admit(&self, authorization: Option<&HeaderValue>) -> bool {
-        let Some(expected) = *lock(&self.token) else { return true };
+    /// Refuses a request with this `Authorization` header, or returns its token if that is a named
+    /// one.
+    pub(super) fn admit(
+        &self,
+        authorization: Option<&HeaderValue>,
+    ) -> Result<Option<Arc<Token>>, Refusal> {
+        let single = *lock(&self.token);
+        if single.is_none() && self.named.is_none() {
+            return Ok(None);
+        }
         let parts = authorization.and_then(|value| value.as_bytes().split_at_checked(7));
-        parts.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case(b"Bearer ") && blake3::hash(token.trim_ascii()) == expected
-        })
+        let parts = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "));
+        let hash = blake3::hash(parts.ok_or(Refusal::Unauthorized)?.1.trim_ascii());
+        // A secret that is in both places keeps its limits.
+        match self.named.as_ref().and_then(|named| named.find(&hash)) {
+            None if single != Some(hash) => Err(Refusal::Unauthorized),
+            token => Ok(token),
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod rate;
 mod replies;
 mod routes;
 mod status;
+mod tokens;
 mod web;
 
 pub use listener::Listener;
@@ -49,7 +50,7 @@ impl App {
     pub(super) fn new(catalog: Catalog) -> Result<Self> {
         let options = &catalog.loader.options;
         Ok(Self {
-            credentials: Credentials::read(options)?,
+            credentials: Credentials::read(options, &catalog.metrics)?,
             keys: Arc::new(KeyStore::new(options, &catalog.metrics)?),
             query_rate: RateLimit::new(options.query_rate, DEFAULT_QUERY_RATE),
             key_rate: RateLimit::new(options.key_rate, DEFAULT_KEY_RATE),
@@ -64,7 +65,7 @@ impl App {
         })
     }
 
-    /// Reads the token, the certificate and the databases again, where their files are due. All
+    /// Reads the tokens, the certificate and the databases again, where their files are due. All
     /// failures are logged, and the first is returned.
     pub fn reload(&self, is_due: impl Fn(&Path) -> bool) -> Result<()> {
         let options = &self.catalog.loader.options;
@@ -74,17 +75,31 @@ impl App {
         {
             failures.push(Failure::keeping("token", cause));
         }
+        let are_tokens_due = options.tokens.as_deref().is_some_and(&is_due);
+        if are_tokens_due && let Err(cause) = self.credentials.read_named_tokens(options) {
+            failures.push(Failure::keeping("tokens", cause));
+        }
         if options.tls_files().any(|path| is_due(path))
             && let Err(cause) = self.credentials.read_certificate(options)
         {
             failures.push(Failure::keeping("certificate", cause));
         }
         failures.extend(self.catalog.reload(is_due));
+        if are_tokens_due {
+            self.warn_of_unknown_databases();
+        }
         // Either kind of line tells a script that the whole reload has ended.
         for Failure { consequence, cause } in &failures {
             error!("reload failed, {consequence}: {cause}");
         }
         let first = failures.into_iter().next();
         first.map_or(Ok(()), |failure| Err(failure.cause)).inspect(|()| info!("reloaded"))
+    }
+
+    /// Warns of named tokens whose lists have a database that is not served.
+    pub fn warn_of_unknown_databases(&self) {
+        let Some(tokens) = &self.credentials.named else { return };
+        let databases = self.catalog.all();
+        tokens.warn_of_unknown_databases(|name| databases.iter().any(|it| it.name == name));
     }
 }

@@ -4,6 +4,7 @@ use super::App;
 use super::guard::RequestContext;
 use super::replies::Replies;
 use super::routes::RequestedDatabase;
+use super::tokens::{Charge, Work};
 use crate::engine::query::CheckedQuery;
 use crate::protocol::limits::Framing;
 use crate::protocol::mode::QueryKind;
@@ -43,13 +44,16 @@ pub async fn answer(
 
     let own_bytes = framing.reply_bytes - framing.shared_bytes;
     let reservation = app.message_budget.reserve(queries.len() * own_bytes)?;
+    let charge = context.charge(Work::Queries, queries.len())?;
     // A reload closes the old version's queue. The client then needs the new layout, and not to
     // wait and retry.
-    let receivers =
-        version.queue.push(queries, keys).map_err(|busy| match database.version(&app) {
+    let receivers = version.queue.push(queries, keys).map_err(|busy| {
+        charge.into_iter().for_each(Charge::refund);
+        match database.version(&app) {
             Ok(new) if new.layout != *layout => Refusal::Stale(new.layout.to_bytes()),
             _ => busy,
-        })?;
+        }
+    })?;
     let mut replies = Vec::with_capacity(receivers.len());
     for receiver in receivers {
         replies.push(receiver.await.map_err(|_| Refusal::FAULT)?);
@@ -72,14 +76,14 @@ async fn receive(
     let length = incoming.length_within(limit);
     let cost = |framing: Framing| (length / framing.query_bytes).clamp(1, framing.max_queries());
     let least_cost = framings().map(cost).fold(usize::MAX, usize::min);
-    app.query_rate.charge(context.sender, least_cost, Instant::now())?;
+    app.query_rate.charge(context.lookup_sender(), least_cost, Instant::now())?;
     let reservation = app.message_budget.reserve(length)?;
     // A body that is too long comes back cut one byte past `limit`, so that its header can still be
     // checked below.
     let body = incoming.read(limit).await?;
 
     let framing = Framing::new(&version.layout, QueryKind::of(&body));
-    app.query_rate.charge_more(context.sender, cost(framing).saturating_sub(least_cost));
+    app.query_rate.charge_more(context.lookup_sender(), cost(framing).saturating_sub(least_cost));
     match body.len() > limit {
         // Queries of another layout or kind may be longer, and must not be refused as too large.
         true => Err(match check_header(&body, version) {

@@ -11,15 +11,16 @@ use std::time::{Duration, Instant};
 
 /// Past this many addresses, the one that has been silent longest is forgotten.
 const ADDRESSES: NonZeroUsize = NonZeroUsize::new(1 << 16).unwrap();
-/// Under a rate that the operator gave, an address may spend this many seconds' worth at once.
+/// Under a rate that the operator gave, a sender may spend this many seconds' worth at once.
 const BURST_SECONDS: f64 = 5.0;
 
 /// The client that a request came from, looking through trusted proxies.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sender {
     pub address: IpAddr,
-    /// Whether the peer is on loopback and is not a trusted proxy.
-    local: bool,
+    /// Whether the default rates spare this sender, as they do a peer on loopback that is not a
+    /// trusted proxy.
+    pub is_exempt: bool,
 }
 
 impl Sender {
@@ -34,7 +35,7 @@ impl Sender {
         while let Some(hop) = trusted.contains(&address).then(|| earlier.next()).flatten() {
             address = hop;
         }
-        Self { address, local: peer.is_loopback() && !trusted.contains(&peer) }
+        Self { address, is_exempt: peer.is_loopback() && !trusted.contains(&peer) }
     }
 
     /// The address that the rate limit counts. For IPv6 it is the /64, since one host can send from
@@ -63,54 +64,77 @@ pub struct Allowance {
     pub burst: f64,
 }
 
-/// A token bucket for each address, kept as the time when it will be full again.
-pub struct RateLimit {
-    /// The time in which a bucket regains one token. `None` means no limit.
-    interval: Option<Duration>,
+/// How a token bucket fills. The bucket itself is kept as the time when it will be full again.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// The time in which a bucket regains one token.
+    interval: Duration,
     /// The time in which an empty bucket fills.
     burst: Duration,
-    /// Whether local senders have no limit, which holds only for the default rate.
-    exempts_local: bool,
+}
+
+impl Pace {
+    /// `None` for the rate 0, which means no limit.
+    fn new(Allowance { rate, burst }: Allowance) -> Option<Self> {
+        let interval = Duration::try_from_secs_f64(rate.recip()).ok()?;
+        Some(Self { interval, burst: Duration::from_secs_f64(burst / rate) })
+    }
+
+    /// The pace of a rate that the operator gave.
+    pub fn of_rate(rate: f64) -> Option<Self> {
+        Self::new(Allowance { rate, burst: rate * BURST_SECONDS })
+    }
+
+    /// Takes `cost` tokens from a bucket, or returns the time until it has one. A bucket that is not
+    /// empty pays any cost, and goes into debt for it. So a request that costs more than a bucket
+    /// holds can still be served.
+    pub fn charge(self, full_at: &mut Instant, cost: usize, now: Instant) -> Result<(), Duration> {
+        let spent = full_at.saturating_duration_since(now);
+        let wait = spent.saturating_sub(self.burst.saturating_sub(self.interval));
+        if !wait.is_zero() {
+            return Err(wait);
+        }
+        *full_at = now + spent + self.interval * cost as u32;
+        Ok(())
+    }
+}
+
+/// A token bucket for each address.
+pub struct RateLimit {
+    /// `None` means no limit.
+    pace: Option<Pace>,
+    /// Whether the operator gave no rate. Only the default rate exempts any sender.
+    is_default: bool,
     full_at: Mutex<LruCache<IpAddr, Instant>>,
 }
 
 impl RateLimit {
     pub fn new(rate: Option<f64>, default: Allowance) -> Self {
-        let burst_seconds =
-            if rate.is_some() { BURST_SECONDS } else { default.burst / default.rate };
         Self {
-            interval: Duration::try_from_secs_f64(rate.unwrap_or(default.rate).recip()).ok(),
-            burst: Duration::from_secs_f64(burst_seconds),
-            exempts_local: rate.is_none(),
+            pace: rate.map_or(Pace::new(default), Pace::of_rate),
+            is_default: rate.is_none(),
             full_at: Mutex::new(LruCache::new(ADDRESSES)),
         }
     }
 
-    /// Takes `cost` tokens from the sender's bucket. A bucket that is not empty pays any cost, and
-    /// goes into debt for it. So a request that costs more than a bucket holds can still be served.
+    /// Takes `cost` tokens from the sender's bucket.
     pub fn charge(&self, sender: Sender, cost: usize, now: Instant) -> Result<(), Refusal> {
-        let Some(interval) = self.interval_for(sender) else { return Ok(()) };
+        let Some(pace) = self.pace_for(sender) else { return Ok(()) };
         let mut buckets = lock(&self.full_at);
         let full_at = buckets.get_or_insert_mut(sender.network(), || now);
-        let spent = full_at.saturating_duration_since(now);
-        let wait = spent.saturating_sub(self.burst.saturating_sub(interval));
-        if !wait.is_zero() {
-            return Err(Refusal::RateLimited(wait));
-        }
-        *full_at = now + spent + interval * cost as u32;
-        Ok(())
+        pace.charge(full_at, cost, now).map_err(Refusal::RateLimited)
     }
 
     /// Takes `cost` more tokens, for a request that `charge` has already admitted.
     pub fn charge_more(&self, sender: Sender, cost: usize) {
-        let Some(interval) = self.interval_for(sender).filter(|_| cost > 0) else { return };
+        let Some(pace) = self.pace_for(sender).filter(|_| cost > 0) else { return };
         if let Some(full_at) = lock(&self.full_at).get_mut(&sender.network()) {
-            *full_at += interval * cost as u32;
+            *full_at += pace.interval * cost as u32;
         }
     }
 
-    fn interval_for(&self, sender: Sender) -> Option<Duration> {
-        self.interval.filter(|_| !(self.exempts_local && sender.local))
+    fn pace_for(&self, sender: Sender) -> Option<Pace> {
+        self.pace.filter(|_| !(self.is_default && sender.is_exempt))
     }
 }
 

@@ -60,7 +60,9 @@ impl FromRequestParts<Arc<App>> for RequestedDatabase {
         let name = Option::<Path<String>>::from_request_parts(parts, app).await;
         let name =
             name.map_err(|_| Refusal::NotFound("there is no database of this name".into()))?;
-        app.catalog.find(name.as_ref().map(|name| name.as_str())).map(Self)
+        let context = parts.extensions.get::<Arc<RequestContext>>().expect("the guard has run");
+        let name = name.as_ref().map(|name| name.as_str());
+        app.catalog.find(name, |name| context.may_use(name)).map(Self)
     }
 }
 

@@ -1,27 +1,29 @@
 //! The routes that describe the service itself: its health, its metrics and its databases.
 
 use super::App;
+use super::guard::RequestContext;
 use super::routes::json_line;
 use crate::service::hosted::{self, HostedDatabase};
 use crate::service::refusal::Refusal;
 use crate::service::version::unix_seconds;
-use axum::Router;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use serde_json::{Value, json};
 use std::sync::Arc;
 
 pub const HEALTH: &str = "/healthz";
 pub const LIVENESS: &str = "/livez";
+pub const METRICS: &str = "/metrics";
 
 /// The routes for probes and scrapers. They are on the clients' port, and on the metrics port.
 pub fn monitoring() -> Router<Arc<App>> {
     Router::new()
         .route(HEALTH, get(health))
         .route(LIVENESS, get(liveness))
-        .route("/metrics", get(metrics))
+        .route(METRICS, get(metrics))
 }
 
 async fn health(State(app): State<Arc<App>>) -> Result<&'static str, Refusal> {
@@ -34,17 +36,23 @@ async fn liveness(State(app): State<Arc<App>>) -> Result<&'static str, Refusal> 
 }
 
 async fn metrics(State(app): State<Arc<App>>) -> impl IntoResponse {
+    app.credentials.named.iter().for_each(|tokens| tokens.show_quotas());
     let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     ([(CONTENT_TYPE, format)], app.catalog.metrics.text())
 }
 
 /// Handles `GET /v1/databases`.
-pub async fn databases(State(app): State<Arc<App>>) -> Response {
+pub async fn databases(
+    State(app): State<Arc<App>>,
+    Extension(context): Extension<Arc<RequestContext>>,
+) -> Response {
     let mut databases = app.catalog.all();
+    databases.retain(|hosted| context.may_use(&hosted.name));
+    let root = app.catalog.root().filter(|hosted| context.may_use(&hosted.name));
     databases.sort_by(|one, other| one.name.cmp(&other.name));
     json_line(&json!({
         "databases": databases.iter().map(|hosted| describe(hosted)).collect::<Value>(),
-        "root": app.catalog.root().map(|hosted| hosted.name.clone()),
+        "root": root.map(|hosted| hosted.name.clone()),
     }))
 }
 

@@ -2,9 +2,11 @@
 
 mod series;
 mod status;
+mod tokens;
 
 pub use series::Series;
 pub use status::StatusMetrics;
+pub use tokens::{TokenFamilies, TokenMetrics};
 
 use crate::Phases;
 use crate::engine::phases::Phase;
@@ -26,6 +28,7 @@ fn seconds() -> Histogram {
 pub struct Metrics {
     pub connections: Gauge,
     pub key_uploads: Counter,
+    pub tokens: TokenFamilies,
     errors: Labelled<Counter>,
     key_cache_hits: Labelled<Counter>,
     key_cache_misses: Labelled<Counter>,
@@ -86,6 +89,7 @@ impl Metrics {
             queued: family(r, "queue_length", "Queries in the queue", Gauge::default),
             abandoned: family(r, "abandoned", "Queries whose client left", Counter::default),
             status: StatusFamilies::new(r),
+            tokens: TokenFamilies::new(r),
             registry,
         }
     }
