@@ -37,7 +37,8 @@ FULL_SCALE = {
     "mib": (2048, "the database's size, in MiB"),
     "large_mib": (32_768, "the size of the large database of the row large-load, in MiB"),
     "hashes": (100_000_000, "the keys in the list of hashes"),
-    "clients": (4000, "the clients of a closed loop"),
+    "oprf_hashes": (10_000_000, "the keys in the encrypted list of hashes"),
+    "clients": (4000, "the clients of a closed loop; the row oprf takes half as many"),
     "rate": (20_000, "the lookups a second of an open loop"),
     "seconds": (30, "the length of a load; the row reloads takes four times as long"),
     "lookups": (10_000_000, "the lookups of the row soak"),
@@ -45,6 +46,8 @@ FULL_SCALE = {
 # Random data repeats after this many bytes. It is a prime, so no two records are the same.
 PERIOD_BYTES = 33_554_467
 RELOADS = 12
+# How many of an encrypted list's keys the load may ask for.
+KNOWN_KEYS = 10_000
 # Memory is flat if it grows by less than this factor from the third reload to the last.
 FLAT_GROWTH = 1.1
 SOAK_COUNTS = ["verified", "wrong", "false_not_found", "failed", "refused", "busy", "stale"]
@@ -134,8 +137,9 @@ class Bench:
         seconds = self.load_seconds(mib)
         return Result(f"{seconds:.2f} s", seconds <= goal)
 
-    def steady_load(self, server_flags: list[str | Path], *flags: str | Path) -> tuple[Report, str]:
-        db = self.records(self.args.mib)
+    def steady_load(
+        self, db: Path, server_flags: list[str | Path], *flags: str | Path
+    ) -> tuple[Report, str]:
         with (
             self.server(db, *server_flags) as server,
             self.generator(server.url, db, self.args.seconds, *flags) as generator,
@@ -160,13 +164,36 @@ class Bench:
             )
             server_flags += ["--tls-cert", cert, "--tls-key", key]
             flags += ["--ca-cert", cert]
-        report, figures = self.steady_load(server_flags, *flags)
+        report, figures = self.steady_load(self.records(self.args.mib), server_flags, *flags)
         is_prompt = is_tls or report["latency_ms"]["p99"] < 250
         return Result(figures, report["qps"] >= goal and is_prompt, answers_all(report))
 
     def open_loop(self) -> Result:
-        report, figures = self.steady_load([], "--rate", str(self.args.rate))
+        db = self.records(self.args.mib)
+        report, figures = self.steady_load(db, [], "--rate", str(self.args.rate))
         return Result(figures, report["latency_ms"]["p99"] < 20, answers_all(report))
+
+    def oprf(self) -> Result:
+        """Whole lookups in an encrypted list: an OPRF request for one key, and then its query."""
+        count = self.args.oprf_hashes
+        name, key = f"encrypted-{count}.gpir", self.args.folder / f"encrypted-{count}.key"
+        if not key.exists():
+            (self.args.folder / name).unlink(missing_ok=True)
+            run(self.gpir, "keygen", "-o", key)
+        flags = [*bench_build.FLAGS, "--oprf-key", str(key)]
+        db = self.build(name, bench_build.synthetic_list(count), flags)
+        known = self.scratch / "known.txt"
+        lines = b"".join(bench_build.synthetic_list(min(count, KNOWN_KEYS))).split()
+        known.write_bytes(b"\n".join(line.split(b":")[0] for line in lines))
+
+        clients = str(max(1, self.args.clients // 2))
+        report, figures = self.steady_load(
+            db, ["--oprf-key", key], "--oprf-key", key, "--keys-from", known, "--clients", clients
+        )
+        verified, misses, proofs = report["verified"], report["misses"], report["proofs"]
+        figures += f"; {proofs:,} proofs verified, {verified - misses:,} keys found"
+        is_whole = proofs == verified and misses < verified
+        return Result(figures, report["qps"] >= 15_000, answers_all(report) and is_whole)
 
     def write_changes(self) -> tuple[Path, str, str]:
         """Writes new counts for 1,000 hashes. Returns the file, and one hash with its new count."""
@@ -261,6 +288,7 @@ ROWS: dict[str, tuple[str, Callable[[Bench], Result]]] = {
     "rate": ("p99 under 20 ms", Bench.open_loop),
     "reloads": ("No failed lookup, flat memory", Bench.reloads),
     "update": ("6 s", Bench.update),
+    "oprf": ("15,000 lookups/s", Bench.oprf),
     "large-load": ("20 s", lambda bench: bench.timed_load(bench.args.large_mib, 20)),
     "soak": ('0 wrong, 0 false "not found"', Bench.soak),
 }

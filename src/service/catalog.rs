@@ -63,7 +63,7 @@ impl Catalog {
                 continue;
             }
             catalog.folders.push(path.to_owned());
-            let files = files_in(path)?;
+            let files = files_in(path, "gpir")?;
             if files.is_empty() {
                 warn!("{path:?} holds no *.gpir file yet");
             }
@@ -165,11 +165,13 @@ impl Catalog {
                     Some(file) => file.read(),
                     None => Ok(Source::in_memory(given.take().expect("the database was given"))),
                 });
+                let source = source.and_then(|it| self.loader.oprf_keys.attach(&hosted.name, it));
                 sources.push(hosted.origin.fail_if_required(source)?);
             }
             Ok(())
         });
         read?;
+        self.expect_use_for_oprf_keys(&sources)?;
         let (shares, mut failures) = (self.memory_shares(&databases, &sources)?, Vec::new());
         for (at, (hosted, source)) in databases.iter().zip(sources).enumerate() {
             let outcome = hosted.start(&self.loader, source, shares[at + 1..].iter().sum());
@@ -178,9 +180,23 @@ impl Catalog {
                 failures.push(cause);
             }
         }
+        self.warn_of_oprf_keys();
         self.started.store(true, SeqCst);
         let is_hopeless = failures.len() == databases.len() && !self.loader.options.watch;
         failures.into_iter().next().filter(|_| is_hopeless).map_or(Ok(()), Err)
+    }
+
+    /// Refuses OPRF keys that no database can ever take, since the operator believes that one is
+    /// encrypted. A folder may get such a database later.
+    fn expect_use_for_oprf_keys(&self, sources: &[Result<Source>]) -> Result<()> {
+        let is_one_encrypted = sources.iter().flatten().any(|source| source.oprf_key.is_some());
+        if self.loader.options.oprf_keys.is_empty() || !self.folders.is_empty() || is_one_encrypted
+        {
+            return Ok(());
+        }
+        let cause =
+            "an OPRF key was given, but no database is encrypted; build with --oprf-key too";
+        Err(Error::Usage(cause.into()))
     }
 
     /// The device memory to set aside for each database. Each one sizes its batch and its key slots
@@ -209,7 +225,7 @@ impl Catalog {
         let (mut files, mut errors) = (Vec::new(), Vec::new());
         let mut unlisted = Vec::new();
         for folder in &self.folders {
-            match files_in(folder) {
+            match files_in(folder, "gpir") {
                 Ok(found) => files.extend(found),
                 Err(cause) => {
                     errors.push(cause);
@@ -236,13 +252,20 @@ impl Catalog {
         waiting.filter_map(|hosted| hosted.origin.path().map(Path::to_owned)).collect()
     }
 
-    /// Removes, reloads and adds the databases whose paths are due. Whatever fails does not stop the
-    /// rest.
+    /// Rereads the OPRF keys if one is due, and then removes, reloads and adds the databases whose
+    /// paths are due. Whatever fails does not stop the rest.
     pub fn reload(&self, is_due: impl Fn(&Path) -> bool) -> Vec<Failure> {
         let _reloading = lock(&self.reloading);
         let (files, errors) = self.files();
         let keep_folder = |cause| Failure::keeping("databases of the folder", cause);
         let mut failures = Vec::from_iter(errors.into_iter().map(keep_folder));
+        let are_keys_due = self.loader.oprf_keys.is_any_due(&is_due);
+        if are_keys_due {
+            let errors = self.loader.oprf_keys.reload().into_iter();
+            failures.extend(errors.map(|cause| Failure::keeping("OPRF key", cause)));
+        }
+        // A database's new file may have been refused for want of the key that has now come.
+        let is_due = |path: &Path| are_keys_due || is_due(path);
         // Removals go first, since they free memory.
         let is_gone = |path: &Path| is_due(path) && !files.iter().any(|file| file == path);
         for hosted in self.all().iter().filter(|hosted| hosted.origin.path().is_some_and(is_gone)) {
@@ -252,7 +275,17 @@ impl Catalog {
         for path in files.iter().filter(|path| is_due(path) && !self.closed.load(SeqCst)) {
             failures.extend(self.reload_file(path).err());
         }
+        if are_keys_due || files.iter().any(|path| is_due(path)) {
+            self.warn_of_oprf_keys();
+        }
         failures
+    }
+
+    fn warn_of_oprf_keys(&self) {
+        let databases = self.all();
+        self.loader.oprf_keys.warn_of_lost_or_shared(databases.iter().filter_map(|hosted| {
+            Some((&hosted.name[..], hosted.current().ok()?.layout.oprf_public_key()?))
+        }));
     }
 
     fn reload_file(&self, path: &Path) -> Result<(), Failure> {

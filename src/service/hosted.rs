@@ -1,13 +1,14 @@
 //! A served database, from one version to the next: loading, reloading and unloading.
 
 use super::metrics::{DatabaseMetrics, Metrics, Series, StatusMetrics};
+use super::oprf_keys::OprfKeys;
 use super::refusal::Refusal;
 use super::source::{OpenFile, Origin, Source};
 use super::version::{LoadedVersion, RunningVersion};
 use super::{Fault, ServiceOptions, lock};
 use crate::backend::ChosenDevice;
 use crate::server::OtherMemory;
-use crate::{Error, Result, Server};
+use crate::{Error, OprfKey, Result, Server};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 use tracing::{error, info, warn};
@@ -15,10 +16,11 @@ use tracing::{error, info, warn};
 /// Finds the device, and reads how much memory it has free now. Tests supply a fake device here.
 pub type DeviceChooser = Box<dyn Fn() -> Result<ChosenDevice> + Send + Sync>;
 
-/// The settings and the device with which every database is loaded.
+/// The settings, the device and the OPRF keys with which every database is loaded.
 pub struct Loader {
     pub options: ServiceOptions,
     pub choose_device: DeviceChooser,
+    pub oprf_keys: OprfKeys,
     pub fault: Fault,
 }
 
@@ -56,6 +58,12 @@ struct Loaded {
     running: RunningVersion,
     /// The version's file, which is read again to undo a failed swap.
     file: Option<OpenFile>,
+}
+
+impl Loaded {
+    fn oprf_key(&self) -> Option<&OprfKey> {
+        self.running.version.oprf_key.as_deref()
+    }
 }
 
 impl HostedDatabase {
@@ -152,6 +160,15 @@ impl HostedDatabase {
             old.file = source.file;
             return Ok(());
         }
+        // A build that forgot its key would give the whole database away, which cannot be undone.
+        let was_encrypted = loaded.as_ref().is_some_and(|old| old.oprf_key().is_some());
+        if was_encrypted && source.database.oprf_public_key().is_none() {
+            return Err(Error::Usage(format!(
+                "{path:?} is no longer encrypted; build it with --oprf-key, or restart the server \
+                 to let its clients read all of it"
+            )));
+        }
+        let source = loader.oprf_keys.attach(&self.name, source)?;
         let replaced = loaded.as_ref().map_or(0, |old| old.running.device_bytes);
         let running = match self.load(loader, &source, OtherMemory { reserved: 0, replaced }) {
             Err(Error::DoesNotFit { needed, free, .. })
@@ -176,11 +193,15 @@ impl HostedDatabase {
     fn swap(&self, loader: &Loader, loaded: &mut Option<Loaded>, new: Source) -> Result<()> {
         warn!("two versions of {:?} do not fit together; answering 503 during the swap", self.name);
         self.set_state(State::Swapping);
+        let oprf_key = loaded.as_ref().and_then(Loaded::oprf_key).cloned();
         let old_file = loaded.take().and_then(|old| old.file);
         let mut load_alone =
             |source| self.load_and_serve(loader, loaded, source, OtherMemory::default());
         load_alone(new).inspect_err(|_| {
-            let restore = |file: OpenFile| file.expect_unwritten().and_then(|()| file.read());
+            let restore = |file: OpenFile| {
+                file.expect_unwritten()?;
+                Ok(Source { oprf_key, ..file.read()? })
+            };
             if let Some(Err(cause)) = old_file.map(|file| restore(file).and_then(&mut load_alone)) {
                 error!("cannot bring back the old version of {:?}: {cause}", self.name);
             }
@@ -201,7 +222,7 @@ impl HostedDatabase {
 
     /// Loads a version onto the device, tests it, and starts its batcher.
     fn load(&self, loader: &Loader, source: &Source, other: OtherMemory) -> Result<RunningVersion> {
-        let Loader { options, choose_device, fault } = loader;
+        let Loader { options, choose_device, fault, .. } = loader;
         info!("loading {:?}", self.name);
         let start = Instant::now();
         let server =

@@ -4,7 +4,7 @@
 //! stateless. It then waits in the `queue` of its database's current `version`, whose `batcher`
 //! runs it on the device.
 //! `hosted` replaces one version with the next, `catalog` holds all the databases, and `watch`
-//! notices when their files change.
+//! notices when their files change. An encrypted version takes its key from `oprf_keys`.
 
 mod batcher;
 mod catalog;
@@ -13,6 +13,7 @@ mod hosted;
 mod http;
 mod keys;
 mod metrics;
+mod oprf_keys;
 mod options;
 mod queue;
 mod refusal;
@@ -29,6 +30,7 @@ use catalog::Catalog;
 use fault::Fault;
 use hosted::{DeviceChooser, Loader};
 use http::{App, Listener};
+use oprf_keys::OprfKeys;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -117,9 +119,9 @@ impl Service {
         format!("{scheme}://{}", self.address())
     }
 
-    /// Reads the tokens, the certificate and the database files again, and follows the files that
-    /// have entered or left a folder. Whatever fails stays as it was, and does not stop the rest.
-    /// All failures are logged, and the first is returned.
+    /// Reads the tokens, the certificate, the OPRF keys and the database files again, and follows
+    /// the files that have entered or left a folder. Whatever fails stays as it was, and does not
+    /// stop the rest. All failures are logged, and the first is returned.
     pub fn reload(&self) -> Result<()> {
         self.app.reload(|_| true)
     }
@@ -151,7 +153,11 @@ impl Service {
             warn!("listening beyond loopback without TLS: the network can read tokens and key ids");
         }
         if options.token_file.is_none() && options.token.is_none() && options.tokens.is_none() {
-            warn!("listening beyond loopback without a token: anyone can read every record");
+            let risk = match options.oprf_keys.is_empty() {
+                true => "anyone can read every record",
+                false => "anyone can test keys, and only each address's rate limits that",
+            };
+            warn!("listening beyond loopback without a token: {risk}");
         }
     }
 }
@@ -173,7 +179,8 @@ impl fmt::Debug for Service {
 
 fn loader(options: &ServiceOptions, choose_device: DeviceChooser) -> Result<Loader> {
     options.check()?;
-    Ok(Loader { options: options.clone(), choose_device, fault: Fault::new(options) })
+    let oprf_keys = OprfKeys::read(&options.oprf_keys)?;
+    Ok(Loader { options: options.clone(), choose_device, oprf_keys, fault: Fault::new(options) })
 }
 
 fn warn_of_unused_key_options(options: &ServiceOptions) {

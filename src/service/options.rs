@@ -16,7 +16,8 @@ pub struct ServiceOptions {
     /// A second address, which serves only `/metrics`, `/healthz` and `/livez`, without the token
     /// and without TLS.
     pub metrics_listen: Option<SocketAddr>,
-    /// Whether to reload the databases, the tokens and the certificate whenever their files change.
+    /// Whether to reload the databases, the OPRF keys, the tokens and the certificate whenever their
+    /// files change.
     pub watch: bool,
     /// The device, the mode and the batch. Here `key_slots` defaults to what spare device memory
     /// allows.
@@ -41,6 +42,9 @@ pub struct ServiceOptions {
     /// Uploads of evaluation keys a second from one address, or 0 for no limit. By default 1,
     /// with bursts of 128, except on loopback.
     pub key_rate: Option<f64>,
+    /// Evaluations of the OPRF a second from one address, or 0 for no limit. By default as many as
+    /// `query_rate` allows queries.
+    pub oprf_rate: Option<f64>,
     /// The proxies whose `X-Forwarded-For` header is trusted.
     pub trusted_proxies: Vec<IpAddr>,
     /// The PEM files of the certificate chain and of its private key.
@@ -53,6 +57,9 @@ pub struct ServiceOptions {
     /// `docs/tokens.md` describes. The single token, if there is one too, is then the operator's:
     /// it has no such limits, and it alone may read `/metrics` on the clients' port.
     pub tokens: Option<PathBuf>,
+    /// Files of OPRF keys, or folders of `*.key` files. Each encrypted database takes the key that
+    /// it was built with, and is refused without it.
+    pub oprf_keys: Vec<PathBuf>,
     /// Whether to log each request, with its address and key id.
     pub log_clients: bool,
     /// The origins whose pages may call the service, such as `https://app.example`, or `*`.
@@ -77,11 +84,13 @@ impl Default for ServiceOptions {
             timeout: Duration::from_secs(30),
             query_rate: None,
             key_rate: None,
+            oprf_rate: None,
             trusted_proxies: Vec::new(),
             tls: None,
             token_file: None,
             token: None,
             tokens: None,
+            oprf_keys: Vec::new(),
             log_clients: false,
             allowed_origins: Vec::new(),
             web: None,
@@ -111,6 +120,7 @@ impl ServiceOptions {
             (count(self.max_connections), "number of connections", counts),
             (self.query_rate.is_none_or(rate), "query rate", rates),
             (self.key_rate.is_none_or(rate), "upload rate of evaluation keys", rates),
+            (self.oprf_rate.is_none_or(rate), "OPRF rate", rates),
             (self.max_wait <= Duration::from_secs(10), "longest wait", "at most 10 seconds"),
             (timeouts.contains(&self.timeout), "time-out", "from 1 ms to an hour"),
         ];

@@ -1,8 +1,8 @@
 //! Why a request gets no answer, and how HTTP says so. `docs/http.md` specifies it.
 
-use crate::Error;
 use crate::plural::counted;
 use crate::protocol::mode::QueryKind;
+use crate::{Error, Layout};
 use axum::http::header::{CONNECTION, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -48,6 +48,14 @@ impl Refusal {
     /// The refusal for an error from parsing a client's message.
     pub fn malformed(error: Error) -> Self {
         Self::Malformed(error.to_string())
+    }
+
+    /// The refusal for an error from checking a client's message against the current layout.
+    pub fn of_message(error: Error, layout: &Layout) -> Self {
+        match error {
+            Error::StaleLayout => Self::Stale(layout.to_bytes()),
+            error => Self::malformed(error),
+        }
     }
 
     /// The HTTP status, and the code for the `Gpir-Error` header.

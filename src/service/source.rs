@@ -1,7 +1,7 @@
 //! Where a served database comes from, and reading it from there.
 
 use crate::database::{Stamp, open_file};
-use crate::{Database, Error, Result};
+use crate::{Database, Error, OprfKey, Result};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -41,16 +41,16 @@ pub fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// The `*.gpir` files in a folder, sorted by name.
+/// The files in a folder that have this extension, sorted by name.
 ///
 /// Hidden files are left out, since `rsync` and macOS keep partial files and metadata under such
 /// names. So are links that lead nowhere, which a Kubernetes volume has for the files it removes.
-pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn files_in(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
     let mut files = entries.map_err(Error::file("list", folder))?;
     files.retain(|path| {
-        path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gpir"))
+        path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
             && !name_of(path).starts_with('.')
             && !path.is_dir()
             // A file that cannot be examined stays, so that loading it reports why.
@@ -63,6 +63,8 @@ pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
 /// A database that has been read and checked, and can be loaded onto the device.
 pub struct Source {
     pub database: Database,
+    /// An encrypted database's key, once `OprfKeys::attach` has found it.
+    pub oprf_key: Option<OprfKey>,
     /// The file that the database was read from, if any.
     pub file: Option<OpenFile>,
     /// How long reading and checking took.
@@ -71,7 +73,7 @@ pub struct Source {
 
 impl Source {
     pub fn in_memory(database: Database) -> Self {
-        Self { database, file: None, read_time: Duration::ZERO }
+        Self { database, oprf_key: None, file: None, read_time: Duration::ZERO }
     }
 }
 
@@ -93,7 +95,7 @@ impl OpenFile {
     pub fn read(self) -> Result<Source> {
         let start = Instant::now();
         let database = Database::read(&self.handle, &self.path)?;
-        Ok(Source { database, file: Some(self), read_time: start.elapsed() })
+        Ok(Source { database, oprf_key: None, file: Some(self), read_time: start.elapsed() })
     }
 
     /// Fails if the file has been written in place, as `cp` does, since it was opened.

@@ -10,7 +10,8 @@ use super::source::Source;
 use super::{Fault, ServiceOptions};
 use crate::protocol::mode::QueryKind;
 use crate::protocol::wire;
-use crate::{Client, Database, Error, Layout, Mode, Probe, Result, Server};
+use crate::{Client, Database, Error, Layout, Mode, OprfKey, Probe, Result, Server};
+use prometheus_client::metrics::counter::Counter;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -27,6 +28,9 @@ pub struct LoadedVersion {
     pub mode: Mode,
     pub queue: Queue,
     pub times: LoadTimes,
+    /// The key of an encrypted version.
+    pub oprf_key: Option<Arc<OprfKey>>,
+    pub oprf_evaluations: Counter,
 }
 
 /// How old a version is, and how long it took to load.
@@ -93,8 +97,15 @@ impl RunningVersion {
             loaded: SystemTime::now(),
             took: source.read_time + load_start.elapsed(),
         };
-        let version =
-            Arc::new(LoadedVersion { layout_id: layout.id(), layout, mode, queue, times });
+        let version = Arc::new(LoadedVersion {
+            layout_id: layout.id(),
+            layout,
+            mode,
+            queue,
+            times,
+            oprf_key: source.oprf_key.clone().map(Arc::new),
+            oprf_evaluations: metrics.oprf_evaluations.clone(),
+        });
         let (served, max_wait) = (version.clone(), options.max_wait);
         let run = move || {
             let batcher = Batcher::new(server, &served.queue, max_wait, metrics);

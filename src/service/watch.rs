@@ -25,6 +25,7 @@ impl Stamps {
     pub fn take(app: &App) -> Self {
         let options = &app.catalog.loader.options;
         let files = app.catalog.files().0.into_iter().chain(options.credential_files().cloned());
+        let files = files.chain(app.catalog.loader.oprf_keys.files());
         Self(files.map(|path| (path.clone(), Stamp::at(&path).ok())).collect())
     }
 }

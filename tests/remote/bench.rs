@@ -272,3 +272,81 @@ fn a_mode_that_the_server_lacks_is_refused_before_any_upload() {
     sandbox().refuses(&args, "does not offer stateless lookups");
     assert_eq!(mock.routes(), "info");
 }
+
+/// A sandbox whose `db` is encrypted under `key`, and holds the keys in the file `known`.
+fn encrypted_sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("trees"), "tree,height\nash,35\nelm,40\n").unwrap();
+    fs::write(sandbox.path("known"), "\u{feff}ash\r\nelm \r\n").unwrap();
+    change_oprf_key(&sandbox);
+    sandbox
+}
+
+fn change_oprf_key(sandbox: &Sandbox) {
+    sandbox.ok("keygen -o new");
+    sandbox.ok("build trees --key tree -o db --oprf-key new");
+    fs::rename(sandbox.path("new"), sandbox.path("key")).unwrap();
+}
+
+#[test]
+fn each_lookup_in_an_encrypted_database_has_its_own_evaluation_and_proof() {
+    let sandbox = encrypted_sandbox();
+    let server = sandbox.serve("db --backend cpu --oprf-key key");
+    for flags in ["", "--oprf-key key --keys-from known --mode stored-keys"] {
+        let before = server.metric("gpir_oprf_evaluations_total");
+        let flags = format!("--clients 1 --rate 10 --seconds 1 {flags}");
+        let (status, report) = bench(&sandbox, &server.url, &flags);
+        assert_eq!(status, Some(0));
+        assert_counts(&report, &[("verified", 10), ("proofs", 10), ("misses", 5)]);
+        assert_eq!(server.metric("gpir_oprf_evaluations_total") - before, 10.0);
+    }
+
+    let in_process = "bench --db db --backend cpu --batch 2 --batches 1 --json";
+    sandbox.refuses(in_process, "give --oprf-key");
+    let report: Value = sandbox.ok(&format!("{in_process} --oprf-key key")).parse().unwrap();
+    assert!(
+        report["verified"] == 6 && report["oprf"]["verified"].as_u64() >= Some(512),
+        "{report}"
+    );
+    sandbox.ok("keygen -o other");
+    sandbox.refuses(&format!("bench --url {} --db db --oprf-key other", server.url), "another");
+}
+
+#[test]
+fn a_bad_proof_makes_a_lookup_wrong_even_if_its_reply_is_right() {
+    let sandbox = encrypted_sandbox();
+    let server = sandbox.serve("db --backend cpu --oprf-key key --mode stored-keys");
+    let (url, mut evaluations) = (server.url.clone(), 0);
+    let mock = Mock::new(move |seen| {
+        let url = format!("{url}{}", seen.path);
+        let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+        let response = match seen.body.is_empty() {
+            true => agent.get(url).call(),
+            false => agent.post(url).send(&seen.body),
+        };
+        let mut body = response.unwrap().body_mut().read_to_vec().unwrap();
+        if seen.path == "/v1/oprf" {
+            evaluations += 1;
+            // A client's 64 queries repeat, so the last proof waits for the end of the run.
+            body[50] ^= u8::from([1, 70].contains(&evaluations));
+        }
+        http(200, body)
+    });
+    let (status, report) = bench(&sandbox, &mock.url, "--clients 1 --rate 70 --seconds 1");
+    assert_eq!(status, Some(2));
+    assert_counts(&report, &[("verified", 68), ("proofs", 68), ("wrong", 2)]);
+}
+
+#[test]
+fn the_load_follows_a_new_oprf_key() {
+    let sandbox = encrypted_sandbox();
+    let server = sandbox.serve("db --backend cpu --oprf-key key");
+    let flags = "--oprf-key key --keys-from known --clients 1 --rate 2 --seconds 3";
+    let running = Running::start(&sandbox, &server.url, flags);
+    signal(&running.child, "STOP");
+    change_oprf_key(&sandbox);
+    server.reload();
+    signal(&running.child, "CONT");
+    let (_, report) = running.finish();
+    assert_counts(&report, &[("verified", 6), ("proofs", 6), ("stale", 1)]);
+}

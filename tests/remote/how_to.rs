@@ -51,6 +51,13 @@ fn the_password_page_works_as_typed() {
     follow(include_str!("../../docs/how-to-passwords.md"));
 }
 
+/// This page also revokes a token, and changes the OPRF key under a running server.
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs GNU coreutils")]
+fn the_caller_id_page_works_as_typed() {
+    follow(include_str!("../../docs/how-to-caller-id.md"));
+}
+
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs Debian's ieee-data")]
 fn the_vendor_page_works_as_typed() {

@@ -9,6 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
 
+const CONFIG: &str = include_str!("../../deploy/nginx.conf");
 const NOBODY: u32 = 65_534;
 
 struct Nginx {
@@ -22,6 +23,10 @@ impl Nginx {
     /// Starts nginx with the shipped configuration. Only ports and paths are changed, and it never
     /// runs as root.
     fn start(replicas: [&str; 2]) -> Self {
+        Self::with_config(replicas, CONFIG.into())
+    }
+
+    fn with_config(replicas: [&str; 2], mut config: String) -> Self {
         let home = Sandbox::new();
         home.certify();
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
@@ -32,7 +37,6 @@ impl Nginx {
             ("127.0.0.1:8477", replicas[0]),
             ("127.0.0.1:8478", replicas[1]),
         ];
-        let mut config = include_str!("../../deploy/nginx.conf").to_owned();
         for (shipped, ours) in paths.map(|path| (path, &*folder)).into_iter().chain(ports) {
             assert!(config.contains(shipped), "{shipped}");
             config = config.replace(shipped, ours);
@@ -195,4 +199,39 @@ fn clients_with_no_id_spread_evenly_over_the_replicas() {
         assert!(queries >= CLIENTS / 4, "{queries} of {CLIENTS}");
         assert_eq!(seen.len(), 2 * queries);
     }
+}
+
+#[test]
+fn with_the_documented_map_a_token_keeps_to_one_replica_however_its_header_is_spelt() {
+    const TOKEN: &str = "0123456789abcdef";
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("trees"), "ash\n").unwrap();
+    fs::write(sandbox.path("tokens"), format!("name,token\nacme,{TOKEN}\n")).unwrap();
+    sandbox.ok("keygen -o key");
+    sandbox.ok("build trees --set -o db --oprf-key key");
+    let flags = "db --backend cpu --oprf-key key --tokens tokens --log-clients";
+    let replicas = [(); 2].map(|()| sandbox.serve(flags));
+    let map = |text: &'static str| {
+        let start = text.find("map $http_").unwrap();
+        &text[start..=start + text[start..].find('}').unwrap()]
+    };
+    let documented = include_str!("../../docs/deploy.md").split("```nginx").nth(1).unwrap();
+    let config = CONFIG.replace(map(CONFIG), map(documented));
+    let mut nginx = Nginx::with_config(replicas.each_ref().map(Replica::address), config);
+
+    nginx.options.token = Some(TOKEN.into());
+    assert_eq!(
+        Remote::connect(&nginx.url, &nginx.options).unwrap().lookup("ash").unwrap().len(),
+        1
+    );
+    for (spaces, scheme) in (1..=16).zip(["Bearer", "bearer"].iter().cycle()) {
+        let header = format!("Authorization: {scheme}{}{TOKEN}", " ".repeat(spaces));
+        let mut curl = Command::new("curl");
+        curl.args(["-f", "--noproxy", "*", "-H", &header, "--cacert"])
+            .arg(nginx.home.path("ca.pem"));
+        assert!(curl.arg(format!("{}/v1/info", nginx.url)).output().unwrap().status.success());
+    }
+    let mut requests = replicas.map(|replica| replica.log().matches("token=\"acme\"").count());
+    requests.sort();
+    assert_eq!(requests, [0, 19]);
 }

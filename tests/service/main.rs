@@ -9,6 +9,7 @@ mod limits;
 mod modes;
 mod monitoring;
 mod mutations;
+mod oprf;
 mod reload;
 mod routes;
 mod security;

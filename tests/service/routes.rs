@@ -19,7 +19,7 @@ fn a_lone_database_is_at_the_root_and_under_its_name() {
         "version": hex::encode(layout.version()), "preset": "compact", "records": 100,
         "keyed": false, "shape": shape, "tables": [shape], "key_bytes": layout.key_bytes(),
         "query_bytes": layout.query_bytes(), "reply_bytes": layout.reply_bytes(),
-        "mode": "stored-keys", "stateless": null,
+        "mode": "stored-keys", "stateless": null, "oprf_public_key": null,
     });
     assert_eq!(info, expected);
 

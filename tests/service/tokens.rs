@@ -138,7 +138,7 @@ fn no_reload_resets_a_quota() {
 
     // A client is told at once, and does not ask again.
     let mut options = RemoteOptions::default();
-    (options.token, options.proxy) = (Some(ACME.into()), Some(String::new()));
+    options.token = Some(ACME.into());
     let error = Remote::connect(&served.url, &options).unwrap().get(0).unwrap_err();
     assert!(error.status() == Some(403) && error.to_string().contains("quota"), "{error}");
     operator.sees_metrics(&[r#"token_errors_total{token="renamed",code="quota-spent"} 2"#]);

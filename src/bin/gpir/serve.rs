@@ -23,8 +23,8 @@ const OTHER_FILES: u64 = 512;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "SIGHUP rereads the folders, the databases, the certificate and the tokens. \
-                        SIGTERM answers the queued queries, and exits."
+    after_help = "SIGHUP rereads the folders, the databases, the OPRF keys, the certificate and \
+                  the tokens. SIGTERM answers the queued queries, and exits."
 )]
 pub struct Args {
     /// Database files, or folders of *.gpir files. Each file is served under its name. A single
@@ -37,7 +37,8 @@ pub struct Args {
     /// A second address, for /metrics, /healthz and /livez without the token and without TLS
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<SocketAddr>,
-    /// Reload the databases, the certificate and the tokens whenever their files change
+    /// Reload the databases, the OPRF keys, the certificate and the tokens whenever their files
+    /// change
     #[arg(long)]
     watch: bool,
     /// The kinds of query to answer; auto answers both, and stateless takes no memory for
@@ -85,6 +86,9 @@ pub struct Args {
     /// bursts of 128, except on loopback]
     #[arg(long, value_name = "R", help_heading = "Limits")]
     key_rate: Option<f64>,
+    /// Evaluations of the OPRF a second from one address; 0 is no limit [default: as --query-rate]
+    #[arg(long, value_name = "R", help_heading = "Limits", requires = "oprf_key")]
+    oprf_rate: Option<f64>,
     /// A proxy whose X-Forwarded-For header is trusted; may be repeated
     #[arg(long, value_name = "IP", help_heading = "Limits")]
     trusted_proxy: Vec<IpAddr>,
@@ -102,7 +106,12 @@ pub struct Args {
     /// $GPIR_TOKEN is then ignored, and --token-file is the operator's token, which has no limits
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     tokens: Option<PathBuf>,
-    /// Log each request, with the client's address, its token's name and the id of its evaluation keys
+    /// The OPRF key of an encrypted database, or a folder of *.key files; may be repeated. Each
+    /// database takes the key that it was built with
+    #[arg(long, value_name = "FILE", help_heading = "Security")]
+    oprf_key: Vec<PathBuf>,
+    /// Log each request, with the client's address, its token's name and the id of its evaluation
+    /// keys
     #[arg(long, help_heading = "Security")]
     log_clients: bool,
 
@@ -139,6 +148,8 @@ impl Args {
         options.timeout = Duration::from_millis(self.timeout_ms);
         options.query_rate = self.query_rate;
         options.key_rate = self.key_rate;
+        options.oprf_rate = self.oprf_rate;
+        options.oprf_keys = self.oprf_key.clone();
         options.trusted_proxies = self.trusted_proxy.clone();
         options.tls = self.tls_cert.clone().zip(self.tls_key.clone());
         options.token_file = self.token_file.clone();

@@ -5,6 +5,7 @@ mod budget;
 mod credentials;
 mod guard;
 mod listener;
+mod oprf;
 mod query;
 mod rate;
 mod replies;
@@ -27,7 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tracing::{error, info};
 
-/// Queries from one address.
+/// Queries from one address, and likewise its evaluations of the OPRF.
 const DEFAULT_QUERY_RATE: Allowance = Allowance { rate: 200.0, burst: 1000.0 };
 /// Uploads of evaluation keys from one address. The burst lets in an office or a classroom whose
 /// first visits come together.
@@ -40,6 +41,8 @@ pub struct App {
     credentials: Credentials,
     query_rate: RateLimit,
     key_rate: RateLimit,
+    oprf_rate: RateLimit,
+    oprf_backlog: oprf::Backlog,
     message_budget: MessageBudget,
     trusted_proxies: Vec<IpAddr>,
     timeout: Duration,
@@ -54,6 +57,8 @@ impl App {
             keys: Arc::new(KeyStore::new(options, &catalog.metrics)?),
             query_rate: RateLimit::new(options.query_rate, DEFAULT_QUERY_RATE),
             key_rate: RateLimit::new(options.key_rate, DEFAULT_KEY_RATE),
+            oprf_rate: RateLimit::new(options.oprf_rate.or(options.query_rate), DEFAULT_QUERY_RATE),
+            oprf_backlog: oprf::Backlog::new(),
             message_budget: MessageBudget::new(
                 options.max_connections,
                 crate::backend::host_bytes_free(),
@@ -65,8 +70,8 @@ impl App {
         })
     }
 
-    /// Reads the tokens, the certificate and the databases again, where their files are due. All
-    /// failures are logged, and the first is returned.
+    /// Reads the tokens, the certificate, the OPRF keys and the databases again, where their files
+    /// are due. All failures are logged, and the first is returned.
     pub fn reload(&self, is_due: impl Fn(&Path) -> bool) -> Result<()> {
         let options = &self.catalog.loader.options;
         let mut failures = Vec::new();

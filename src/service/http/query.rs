@@ -5,6 +5,7 @@ use super::guard::RequestContext;
 use super::replies::Replies;
 use super::routes::RequestedDatabase;
 use super::tokens::{Charge, Work};
+use crate::Layout;
 use crate::engine::query::CheckedQuery;
 use crate::protocol::limits::Framing;
 use crate::protocol::mode::QueryKind;
@@ -12,7 +13,6 @@ use crate::protocol::wire::{Id, MessageType, Reader};
 use crate::service::keys::EvaluationKeys;
 use crate::service::refusal::Refusal;
 use crate::service::version::LoadedVersion;
-use crate::{Error, Layout};
 use axum::Extension;
 use axum::body::Bytes;
 use axum::extract::State;
@@ -44,7 +44,8 @@ pub async fn answer(
 
     let own_bytes = framing.reply_bytes - framing.shared_bytes;
     let reservation = app.message_budget.reserve(queries.len() * own_bytes)?;
-    let charge = context.charge(Work::Queries, queries.len())?;
+    let work = if version.oprf_key.is_some() { Work::QueriesAfterOprf } else { Work::Queries };
+    let charge = context.charge(work, queries.len())?;
     // A reload closes the old version's queue. The client then needs the new layout, and not to
     // wait and retry.
     let receivers = version.queue.push(queries, keys).map_err(|busy| {
@@ -105,7 +106,7 @@ fn message_type(kind: QueryKind) -> MessageType {
 fn check_header(body: &[u8], version: &LoadedVersion) -> Result<QueryKind, Refusal> {
     let (layout, kind) = (&version.layout, QueryKind::of(body));
     Reader::open_for(message_type(kind), body, &layout.tables, &version.layout_id)
-        .map_err(|error| refusal(error, layout))?;
+        .map_err(|error| Refusal::of_message(error, layout))?;
     version.expect_kind(kind).map(|()| kind)
 }
 
@@ -118,7 +119,7 @@ fn check_queries(
 ) -> Result<Vec<CheckedQuery<Bytes>>, Refusal> {
     let check = |query| {
         CheckedQuery::new(body.slice_ref(query), &version.layout.tables, &version.layout_id)
-            .map_err(|error| refusal(error, &version.layout))
+            .map_err(|error| Refusal::of_message(error, &version.layout))
     };
     let mut queries = body.chunks(framing.query_bytes);
     let mut checked = vec![check(queries.next().unwrap_or_default())?];
@@ -149,14 +150,6 @@ async fn find_keys(app: &App, id: Id, layout: &Layout) -> Result<Arc<EvaluationK
         return Err(Refusal::Malformed(cause));
     }
     Ok(keys)
-}
-
-/// The refusal for an error from reading a query.
-fn refusal(error: Error, layout: &Layout) -> Refusal {
-    match error {
-        Error::StaleLayout => Refusal::Stale(layout.to_bytes()),
-        error => Refusal::malformed(error),
-    }
 }
 
 fn too_many(framing: Framing) -> Refusal {

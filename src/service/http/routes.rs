@@ -1,7 +1,7 @@
 //! The routes. `docs/http.md` specifies them.
 
 use super::guard::{Public, RequestContext, guard};
-use super::{App, query, status, web};
+use super::{App, oprf, query, status, web};
 use crate::protocol::limits::Framing;
 use crate::protocol::mode::QueryKind;
 use crate::protocol::wire::{MessageType, Reader};
@@ -26,6 +26,7 @@ pub fn router(app: Arc<App>, options: &ServiceOptions) -> crate::Result<Router> 
         router = router
             .route(&format!("{prefix}/v1/info"), get(info))
             .route(&format!("{prefix}/v1/keys"), post(keys))
+            .route(&format!("{prefix}/v1/oprf"), post(oprf::evaluate))
             .route(&format!("{prefix}/v1/query"), post(query::answer));
     }
     let guard = middleware::from_fn_with_state(app.clone(), guard);
@@ -98,6 +99,7 @@ async fn info(
         "preset": layout.preset().to_string(),
         "records": layout.records(),
         "keyed": layout.is_keyed(),
+        "oprf_public_key": layout.oprf_public_key().map(|key| key.to_string()),
         "shape": shape(layout.dimensions()),
         "tables": layout.tables().into_iter().map(shape).collect::<Value>(),
         "key_bytes": layout.key_bytes(),

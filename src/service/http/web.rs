@@ -60,8 +60,13 @@ pub fn files(folder: &Path, options: &ServiceOptions) -> Result<Router> {
     let root = folder.read_dir().and_then(|_| folder.canonicalize());
     let root = root.map_err(Error::file("serve files from", folder))?;
     let tls_key = options.tls.as_ref().map(|(_, key)| key);
-    let mut secrets =
-        options.token_file.iter().chain(&options.tokens).chain(tls_key).chain(&options.key_dir);
+    let mut secrets = options
+        .token_file
+        .iter()
+        .chain(&options.tokens)
+        .chain(tls_key)
+        .chain(&options.key_dir)
+        .chain(&options.oprf_keys);
     let inside = |path: &Path| path.canonicalize().is_ok_and(|path| path.starts_with(&root));
     if let Some(secret) = secrets.find(|secret| inside(secret)) {
         return Err(Error::Usage(format!(

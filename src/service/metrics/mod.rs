@@ -35,6 +35,7 @@ pub struct Metrics {
     /// How many clients' evaluation keys each cache holds.
     key_cache_entries: Labelled<Gauge>,
     queries: Labelled<Counter>,
+    oprf_evaluations: Labelled<Counter>,
     batch_size: Labelled<Histogram>,
     queue_wait: Labelled<Histogram>,
     /// The device's time for one phase of a batch. A label names the phase.
@@ -78,6 +79,7 @@ impl Metrics {
                 Gauge::default,
             ),
             queries: family(r, "queries", "Answered queries", Counter::default),
+            oprf_evaluations: family(r, "oprf_evaluations", "Evaluated elements", Counter::default),
             batch_size: family(r, "batch_size", "Queries in a batch", sizes),
             queue_wait: family(r, "queue_wait_seconds", "A query's time in the queue", seconds),
             phases: family(
@@ -114,6 +116,7 @@ impl Metrics {
         DatabaseMetrics {
             queries: QueryKind::ALL
                 .map(|kind| series.add(&self.queries, &[name, ("mode", &kind.mode().to_string())])),
+            oprf_evaluations: series.add(&self.oprf_evaluations, &[name]),
             batch_size: series.add(&self.batch_size, &[name]),
             queue_wait: series.add(&self.queue_wait, &[name]),
             queued: series.add(&self.queued, &[name]),
@@ -162,6 +165,7 @@ impl CacheMetrics {
 /// The series of one database, which all its versions share.
 #[derive(Clone)]
 pub struct DatabaseMetrics {
+    pub oprf_evaluations: Counter,
     pub batch_size: Histogram,
     pub queue_wait: Histogram,
     pub queued: Gauge,

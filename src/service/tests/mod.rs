@@ -65,6 +65,7 @@ impl Fixture {
         let engine = Options { profile: Profile::built_in("a100"), ..engine };
         let mut options = ServiceOptions { engine, ..ServiceOptions::default() };
         options.listen.set_port(0);
+        options.oprf_keys.extend(Some(folder.path().join("key")).filter(|key| key.exists()));
         let paths = Vec::from_iter(names.iter().map(|name| folder.path().join(name)));
         let paths = Vec::from_iter(paths.iter().map(PathBuf::as_path));
         let catalog = Catalog::of_paths(&paths, loader(&options, gpu.choose_device())?)?;

@@ -2,7 +2,7 @@
 
 use super::fake_gpu::{FakeGpu, PLAINTEXT};
 use super::{Fixture, ONE_VERSION, build, compact, eventually};
-use crate::Error;
+use crate::{Database, Encryption, Error, Key, Keying, OprfKey, OprfRound};
 use std::{fs, thread};
 
 #[test]
@@ -149,4 +149,31 @@ fn a_folders_file_that_does_not_fit_loads_once_another_has_left() {
     fs::remove_file(fixture.folder.path().join("a.gpir")).unwrap();
     assert!(matches!(fixture.service.reload(), Err(Error::DoesNotFit { .. })));
     assert_eq!(["a", "b", "huge"].map(status), [404, 200, 503]);
+}
+
+#[test]
+fn a_failed_swap_brings_the_old_oprf_key_back_with_its_version() {
+    let folder = tempfile::tempdir().unwrap();
+    let (db, key_file) = (folder.path().join("db"), folder.path().join("key"));
+    let encrypt = || {
+        let key = OprfKey::generate().unwrap();
+        Database::build_encrypted(&b"ash"[..], Keying::set(), Encryption::new(&key), &db).unwrap();
+        let _ = fs::remove_file(&key_file);
+        key.save(&key_file).unwrap();
+        key.public_key()
+    };
+    let old = encrypt();
+    let fixture = Fixture::serve(FakeGpu::with_memory(ONE_VERSION), folder, &["db"], compact());
+    let fixture = fixture.unwrap();
+    let served_key = || {
+        let round = OprfRound::new(&fixture.layout(), &[Key::Text("ash")]).unwrap();
+        round.finish(&fixture.call("/v1/oprf", Some(round.request())).1).unwrap();
+        fixture.layout().oprf_public_key().unwrap()
+    };
+    let new = encrypt();
+    fixture.gpu.state().failing_loads = 1;
+    fixture.service.reload().unwrap_err();
+    assert_eq!(served_key(), old);
+    fixture.service.reload().unwrap();
+    assert_eq!(served_key(), new);
 }

@@ -40,10 +40,19 @@ impl Clients {
 /// Picks a random record, or a random key: a present one for an even `number`, and an absent one
 /// for an odd one.
 pub fn random_probe(database: &Database, number: usize) -> Result<Probe> {
+    let pick = if number.is_multiple_of(2) { Probe::hit } else { Probe::miss };
+    Ok(pick(database, random_number()?))
+}
+
+/// A key that is almost surely absent. It is valid for every type of key.
+pub fn random_key() -> Result<Vec<u8>> {
+    Ok(format!("{:032x}", random_number()?).into())
+}
+
+pub fn random_number() -> Result<u128> {
     let mut random = [0; 16];
     getrandom::fill(&mut random).map_err(anyhow::Error::msg)?;
-    let pick = if number.is_multiple_of(2) { Probe::hit } else { Probe::miss };
-    Ok(pick(database, u128::from_le_bytes(random)))
+    Ok(u128::from_le_bytes(random))
 }
 
 /// One random lookup.

@@ -116,6 +116,7 @@ impl Run {
             misses: layout.is_keyed().then(|| {
                 trials.iter().flatten().filter(|trial| trial.probe.is_miss(database)).count()
             }),
+            oprf: None,
             verified,
             wrong: batches * plan.max_batch - verified,
         })
@@ -179,7 +180,7 @@ fn keep_replies(
     answers.into_iter().map(|batch| batch.replies.into_iter().map(&mut keep).collect()).collect()
 }
 
-fn median_ms(times: impl IntoIterator<Item = Duration>) -> f64 {
+pub fn median_ms(times: impl IntoIterator<Item = Duration>) -> f64 {
     let mut times: Vec<Duration> = times.into_iter().collect();
     times.sort_unstable();
     ((times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2).as_nanos() as f64 / 1e6

@@ -5,18 +5,21 @@ mod clients;
 mod data;
 mod load;
 mod measure;
+mod oprf;
 mod report;
 
 use crate::engine::{self, Engine};
+use crate::get::AskedKeys;
 use crate::mode::ModeFlag;
 use crate::network::Network;
 use crate::{output, parse};
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use clients::Clients;
-use gpir::{Database, Mode};
-use load::Load;
+use gpir::{Database, Mode, OprfKey};
+use load::{AnswerFiles, Load};
 use measure::Run;
+use oprf::OprfReport;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -36,6 +39,9 @@ pub struct Args {
     /// Measure on this database file
     #[arg(long, group = "source")]
     db: Option<PathBuf>,
+    /// The OPRF key of an encrypted --db. With --url, only --keys-from needs it
+    #[arg(long, value_name = "FILE", conflicts_with = "size")]
+    oprf_key: Option<PathBuf>,
     /// The kind of lookup to measure; auto is stateless wherever the database or the server allows
     /// that
     #[arg(long, default_value = "auto")]
@@ -68,6 +74,10 @@ pub struct Args {
     /// With --url, how many seconds to send queries for [default: 10]
     #[arg(long, value_name = "S", value_parser = parse::seconds)]
     seconds: Option<Duration>,
+    /// With --url and an encrypted database, keys that it holds, one a line, so that their rows are
+    /// decrypted [default: entries are compared as they are stored]
+    #[arg(long, value_name = "FILE", requires = "oprf_key")]
+    keys_from: Option<PathBuf>,
     #[command(flatten)]
     network: Option<Network>,
     #[command(flatten)]
@@ -93,8 +103,8 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let load_flags = args.clients.is_some() || args.rate.is_some() || args.seconds.is_some();
     ensure!(
-        !load_flags && args.network.is_none(),
-        "--clients, --rate, --seconds and flags for a URL need --url"
+        !load_flags && args.keys_from.is_none() && args.network.is_none(),
+        "--clients, --rate, --seconds, --keys-from and flags for a URL need --url"
     );
     in_process(args)
 }
@@ -106,7 +116,9 @@ fn over_http(url: &str, db: &Path, args: &Args) -> Result<()> {
     // That many clients keep up with the rate for as long as a lookup takes under 100 ms.
     let enough = args.rate.map_or(0, |rate| (rate / 10.0) as usize);
     let clients = args.clients.unwrap_or(enough.clamp(DEFAULT_CLIENTS, MAX_CLIENTS));
-    let report = load::measure(url, &options, db, Load { clients, rate: args.rate, length })?;
+    let keys = args.keys_from.as_ref().map(|path| AskedKeys::from_file(path, None)).transpose()?;
+    let files = AnswerFiles { db: db.into(), oprf_key: args.oprf_key.clone(), keys };
+    let report = load::measure(url, &options, files, Load { clients, rate: args.rate, length })?;
     if args.json {
         output::print_json(&report)?
     } else {
@@ -127,6 +139,7 @@ fn in_process(args: &Args) -> Result<()> {
     let (warm_up, batches) = if probe.device.hardware { (3, 20) } else { (1, 2) };
     let run = Run { options, warm_up, batches: args.batches.unwrap_or(batches), overlap: true };
 
+    let oprf_key = args.oprf_key.as_ref().map(OprfKey::load).transpose()?;
     let start = Instant::now();
     let (database, opening) = match (&args.db, args.size) {
         (Some(path), _) => (Database::open(path)?, start.elapsed()),
@@ -137,6 +150,8 @@ fn in_process(args: &Args) -> Result<()> {
         }
     };
 
+    database.check_oprf_key(oprf_key.as_ref())?;
+
     let (verified, wrong) = if args.ablation {
         let ablation = ablation::measure(&database, opening, run)?;
         if args.json {
@@ -146,13 +161,16 @@ fn in_process(args: &Args) -> Result<()> {
         }
         ablation.reply_counts()
     } else {
-        let report = run.measure(&database, opening, &mut Clients::default())?;
+        let mut report = run.measure(&database, opening, &mut Clients::default())?;
+        let measure_oprf = |key| OprfReport::measure(&database.layout(run.options.preset)?, key);
+        report.oprf = oprf_key.as_ref().map(measure_oprf).transpose()?;
         if args.json {
             output::print_json(&report)?
         } else {
             output::print(report.text())?
         }
-        (report.verified, report.wrong)
+        let proofs = report.oprf.map_or((0, 0), |oprf| (oprf.verified, oprf.wrong));
+        (report.verified + proofs.0, report.wrong + proofs.1)
     };
     ensure!(wrong == 0, "{wrong} of {} replies were wrong", verified + wrong);
     Ok(())

@@ -1,5 +1,6 @@
 //! What a run found. The field names are those of `--json`.
 
+use super::oprf::OprfReport;
 use crate::output::{self, bytes};
 use crate::plural::counted;
 use crate::shapes::TableShapes;
@@ -48,6 +49,9 @@ pub struct Report {
     /// In a keyed database, the number of lookups that were for absent keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub misses: Option<usize>,
+    /// For an encrypted database, the round before each query. `qps` does not include it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oprf: Option<OprfReport>,
     pub verified: usize,
     pub wrong: usize,
 }
@@ -155,6 +159,7 @@ impl Report {
         fields.extend(self.traffic.fields());
         fields.push(("replies", format!("{} verified, {} wrong", self.verified, self.wrong)));
         fields.extend(self.misses.map(|misses| ("absent keys", misses.to_string())));
+        fields.extend(self.oprf.iter().flat_map(OprfReport::fields));
         fields.extend(self.ceilings.as_ref().map(|rates| ("ceilings", rates.text())));
         let grid = self.grid.as_ref().map(|grid| sharding::text(grid, &self.shard_ms));
         output::fields(fields) + &grid.unwrap_or_default()

@@ -18,9 +18,14 @@ pub struct AskedKey {
     line: Option<u64>,
 }
 
+/// A key as it was typed or saved: a text if it is valid UTF-8.
+pub fn as_key(bytes: &[u8]) -> Key<'_> {
+    str::from_utf8(bytes).map_or(Key::Bytes(bytes), Key::Text)
+}
+
 impl AskedKey {
     pub fn key(&self) -> Key<'_> {
-        str::from_utf8(&self.bytes).map_or(Key::Bytes(&self.bytes), Key::Text)
+        as_key(&self.bytes)
     }
 
     /// The key without the white space that this database ignores.

@@ -5,6 +5,8 @@ mod local;
 mod print;
 mod remote;
 
+pub use keys::{AskedKeys, as_key};
+
 use crate::engine::Engine;
 use crate::mode::ModeFlag;
 use crate::network::{self, Network};
@@ -12,7 +14,7 @@ use crate::{output, parse};
 use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use gpir::{Client, FieldType, Key, MAX_PADDING, OprfPublicKey};
-use keys::{AskedKey, AskedKeys, BYTES_ENCODING};
+use keys::{AskedKey, BYTES_ENCODING};
 use local::{in_process, open, rows_in_process};
 use remote::on_server;
 use std::ffi::OsString;

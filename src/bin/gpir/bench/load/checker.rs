@@ -2,35 +2,75 @@
 //!
 //! A server gives the same bytes whenever it gets the same query. So a reply is right if it equals
 //! one that was decoded and found right, and only the others are decoded.
+//!
+//! An OPRF reply has a new proof each time, which takes longer to verify than to make. So proofs are
+//! kept and verified after the run, when they take no core from the server. Their lookups count only
+//! then.
 
 use super::lock;
-use super::queries::PreparedQuery;
+use super::queries::{PreparedQuery, PreparedRound};
 use super::report::{SharedTally, Verdict};
 use super::workers::Workers;
 use axum::body::Bytes;
-use std::sync::Arc;
+use rayon::prelude::*;
+use std::sync::{Arc, Mutex};
 use tokio::sync::Semaphore;
 
 /// The most memory for replies that wait to be decoded. When it is full, the clients wait.
 pub const BACKLOG_BYTES: u32 = 256 << 20;
+/// The most proofs that wait for the end of the run. Later ones are verified during it.
+const DEFERRED_PROOFS: usize = 1 << 20;
+/// An estimate of their memory.
+pub const DEFERRED_BYTES: usize = 192 * DEFERRED_PROOFS;
+/// A valid reply for one key is shorter, so a longer one can be cut and is still wrong.
+const EVALUATION_BYTES: usize = 128;
+
+/// A server's response to an OPRF request.
+pub struct Evaluation {
+    pub round: Arc<PreparedRound>,
+    body: Vec<u8>,
+}
+
+impl Evaluation {
+    /// The body is copied, since it would keep its connection's whole buffer.
+    pub fn new(round: Arc<PreparedRound>, body: &[u8]) -> Self {
+        Self { round, body: body[..body.len().min(EVALUATION_BYTES)].into() }
+    }
+}
+
+/// The responses to one lookup.
+pub struct Answered {
+    pub query: Arc<PreparedQuery>,
+    pub evaluation: Option<Evaluation>,
+    pub body: Bytes,
+}
 
 pub struct Checker {
     /// One permit for each byte that the backlog has room for.
     backlog: Arc<Semaphore>,
+    /// The evaluations of lookups whose replies were right, and whether each was a miss.
+    deferred: Mutex<Vec<(Evaluation, bool)>>,
     tally: SharedTally,
     workers: Workers,
 }
 
 impl Checker {
     pub fn new(tally: SharedTally, workers: Workers) -> Self {
-        Self { backlog: Arc::new(Semaphore::new(BACKLOG_BYTES as usize)), tally, workers }
+        let backlog = Arc::new(Semaphore::new(BACKLOG_BYTES as usize));
+        Self { backlog, deferred: Mutex::default(), tally, workers }
     }
 
-    /// Counts a response's body as right or wrong, at once or when a worker has decoded it.
-    pub async fn check(&self, query: Arc<PreparedQuery>, body: Bytes) {
+    /// Counts a lookup as right or wrong: at once, when a worker has decoded it, or in `finish`.
+    pub async fn check(&self, Answered { query, mut evaluation, body }: Answered) {
         let is_miss = query.right_answer.is_none();
         if query.is_verified(&body) {
-            return lock(&self.tally).count_reply(Verdict::SameBytes, is_miss);
+            if evaluation.is_none() {
+                return count(&self.tally, Verdict::SameBytes, None, is_miss);
+            }
+            let mut deferred = lock(&self.deferred);
+            if deferred.len() < DEFERRED_PROOFS {
+                return deferred.extend(evaluation.take().map(|it| (it, is_miss)));
+            }
         }
         let bytes = query.request.response_limit.min(BACKLOG_BYTES as usize) as u32;
         if self.backlog.available_permits() < bytes as usize {
@@ -39,16 +79,27 @@ impl Checker {
         let permit = self.backlog.clone().acquire_many_owned(bytes).await;
         let tally = self.tally.clone();
         self.workers.spawn(move || {
-            let verdict = judge(&query, &body);
-            lock(&tally).count_reply(verdict, is_miss);
+            count(&tally, judge(&query, &body), evaluation, is_miss);
             drop(permit);
         });
     }
 
-    /// Waits until every reply has been counted.
+    /// Waits until every lookup has been counted. The run has ended, so this takes all cores.
     pub async fn finish(&self) {
         drop(self.backlog.acquire_many(BACKLOG_BYTES).await);
+        let deferred = std::mem::take(&mut *lock(&self.deferred));
+        deferred.into_par_iter().for_each(|(evaluation, is_miss)| {
+            count(&self.tally, Verdict::SameBytes, Some(evaluation), is_miss)
+        });
     }
+}
+
+/// Counts a lookup whose reply has this verdict. A bad evaluation makes it wrong.
+fn count(tally: &SharedTally, verdict: Verdict, evaluation: Option<Evaluation>, is_miss: bool) {
+    let is_proved = evaluation.map(|Evaluation { round, body }| round.is_right(&body));
+    let mut tally = lock(tally);
+    tally.proofs += u64::from(is_proved == Some(true));
+    tally.count_reply(if is_proved == Some(false) { Verdict::Wrong } else { verdict }, is_miss);
 }
 
 fn judge(query: &PreparedQuery, body: &Bytes) -> Verdict {
@@ -68,7 +119,7 @@ fn judge(query: &PreparedQuery, body: &Bytes) -> Verdict {
 
 #[cfg(test)]
 mod tests {
-    use super::super::answers::Answers;
+    use super::super::answers::{Answers, Question};
     use super::super::queries::QueryPool;
     use super::*;
     use Verdict::*;
@@ -84,8 +135,10 @@ mod tests {
         let mut server = Server::load(&database, &engine).unwrap();
         let (hit, miss) = (Probe::hit(&database, 0), Probe::miss(&database, 0));
         let member = hit.right_answer(&database).unwrap();
-        let probes = vec![(hit, member), (hit, member), (hit, Some([0; 32])), (miss, member)];
-        let answers = Arc::new(Answers { version: database.version(), db_bytes: 0, probes });
+        let probes = [(hit, member), (hit, member), (hit, Some([0; 32])), (miss, member)];
+        let questions =
+            probes.map(|(probe, right_answer)| Question { probe, right_answer, key: None }).into();
+        let answers = Arc::new(Answers { version: database.version(), db_bytes: 0, questions });
         let (_, set) =
             QueryPool::prepare(server.layout(), Mode::Stateless, &answers, 0, 4).unwrap();
         let workers = Workers::new().unwrap();

@@ -3,7 +3,8 @@
 //! Making a query and decoding its reply cost a client far more than a GPU server spends on them.
 //! So the clients (`user`) send prepared `queries` again and again, when their `schedule` says so.
 //! The `checker` decodes a reply only if it differs from one that was already found right, and
-//! compares it with the `answers` from the database file.
+//! compares it with the `answers` from the database file. For an encrypted database, a prepared OPRF
+//! request goes before each query.
 
 mod answers;
 mod checker;
@@ -14,20 +15,21 @@ mod schedule;
 mod user;
 mod workers;
 
+pub use answers::AnswerFiles;
+
 use super::data;
 use crate::output;
 use crate::plural::counted;
 use crate::traffic::Traffic;
 use answers::AnswerSource;
 use anyhow::{Context, Result, ensure};
-use checker::{BACKLOG_BYTES, Checker};
+use checker::{BACKLOG_BYTES, Checker, DEFERRED_BYTES};
 use connection::{Connection, Endpoint};
 use gpir::{Layout, Mode, Remote, RemoteOptions};
 use queries::QueryPool;
 use rayon::prelude::*;
 use report::{Report, SharedTally};
 use schedule::Schedule;
-use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use tokio::task::JoinSet;
@@ -56,10 +58,15 @@ pub struct Load {
     pub length: Duration,
 }
 
-/// Puts `load` on the server at `url`. The file `db` supplies the right answers.
-pub fn measure(url: &str, options: &RemoteOptions, db: &Path, load: Load) -> Result<Report> {
-    let probes = (CLIENT_QUERIES * load.clients).min(DIVIDED_QUERIES);
-    let (source, answers) = AnswerSource::open(db, probes)?;
+/// Puts `load` on the server at `url`. `files` supply the right answers.
+pub fn measure(
+    url: &str,
+    options: &RemoteOptions,
+    files: AnswerFiles,
+    load: Load,
+) -> Result<Report> {
+    let questions = (CLIENT_QUERIES * load.clients).min(DIVIDED_QUERIES);
+    let (source, answers) = AnswerSource::open(files, questions)?;
     let remote = Remote::connect(url, options)?;
     // Every client takes the mode that the first was given.
     let (layout, mode) = (remote.layout().clone(), remote.mode());
@@ -149,7 +156,8 @@ fn check_resources(layout: &Layout, mode: Mode, clients: usize, queries: usize) 
     // A query is held twice: with its secrets, and as a request.
     let needed = clients as u64 * (key_bytes + reply_bytes + CONNECTION_BYTES) as u64
         + queries as u64 * (2 * query_bytes + reply_bytes) as u64
-        + BACKLOG_BYTES as u64;
+        + BACKLOG_BYTES as u64
+        + layout.oprf_public_key().map_or(0, |_| DEFERRED_BYTES as u64);
     data::check_host_memory(needed, "the clients' evaluation keys and queries", "--clients")
 }
 

@@ -1,20 +1,47 @@
 //! Queries that are made once and sent many times, for each layout that the server has.
 
-use super::answers::Answers;
+use super::answers::{Answers, Question};
 use super::lock;
 use super::workers::Workers;
+use crate::bench::clients::random_key;
+use crate::get::as_key;
 use crate::mode;
 use anyhow::Result;
 use axum::body::Bytes;
-use gpir::{Client, Layout, Lookup, Mode, Probe, Request, Response};
+use gpir::{Client, Layout, Lookup, Mode, OprfOutput, OprfRound, Probe, Request, Response};
 use rayon::prelude::*;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 type SharedClient = Arc<Mutex<Client>>;
 
+/// The OPRF round of one lookup, with its HTTP request.
+pub struct PreparedRound {
+    pub request: Arc<Request>,
+    round: OprfRound,
+    /// The output that the lookup's query was made from, if its key is known.
+    output: Option<OprfOutput>,
+}
+
+impl PreparedRound {
+    /// Where the question's key is not known, a random one stands in. It costs the server the same.
+    fn new(client: &Client, layout: &Layout, question: &Question) -> Result<Self> {
+        let (key, output) = question.key.clone().unzip();
+        let round = OprfRound::new(layout, &[as_key(&key.map_or_else(random_key, Ok)?)])?;
+        Ok(Self { request: Arc::new(Request::oprf(client, &round)), round, output })
+    }
+
+    /// Whether a response's body has a valid proof, and gives the output that the query relies on.
+    pub fn is_right(&self, body: &[u8]) -> bool {
+        let outputs = self.round.finish(body);
+        outputs.is_ok_and(|outputs| self.output.as_ref().is_none_or(|it| *it == outputs[0]))
+    }
+}
+
 /// One random lookup, with its HTTP request.
 pub struct PreparedQuery {
+    /// What is sent first, if the database is encrypted.
+    pub round: Option<Arc<PreparedRound>>,
     pub request: Arc<Request>,
     /// The hash of the right answer: `None` for an absent key.
     pub right_answer: Option<[u8; 32]>,
@@ -48,8 +75,8 @@ pub struct QuerySet {
     /// The client whose evaluation keys the queries name. A stateless query has a client of its
     /// own, so that replies can be decoded in parallel.
     key_owner: Option<SharedClient>,
-    /// The number of the first query's probe in `answers`.
-    first_probe: usize,
+    /// The number of the first query's question in `answers`.
+    first_question: usize,
     /// How many queries the set has once it is complete.
     size: usize,
     /// The queries so far. There is at least one.
@@ -87,21 +114,34 @@ impl QuerySet {
     }
 
     fn make(&self, number: usize) -> Result<Arc<PreparedQuery>> {
-        let (layout, probes) = (self.layout.clone(), &self.answers.probes);
-        let (probe, right_answer) = probes[(self.first_probe + number) % probes.len()];
+        let (layout, questions) = (self.layout.clone(), &self.answers.questions);
+        let question = &questions[(self.first_question + number) % questions.len()];
         let client = match &self.key_owner {
             Some(client) => client.clone(),
             None => Arc::new(Client::stateless(&layout)?.into()),
         };
-        let (lookup, request) = {
+        let (lookup, request, round) = {
             let mut client = lock(&client);
             client.switch_layout(&layout)?;
-            let lookup = probe.lookup(&client)?;
+            let lookup = match &question.key {
+                Some((_, output)) => client.lookup_output(output)?,
+                None => question.probe.lookup(&client)?,
+            };
             let request = Request::query(&client, std::slice::from_ref(&lookup));
-            (lookup, Arc::new(request))
+            let round =
+                layout.oprf_public_key().map(|_| PreparedRound::new(&client, &layout, question));
+            (lookup, Arc::new(request), round.transpose()?.map(Arc::new))
         };
-        let verified = OnceLock::new();
-        Ok(Arc::new(PreparedQuery { request, right_answer, verified, layout, client, lookup }))
+        let (verified, right_answer) = (OnceLock::new(), question.right_answer);
+        Ok(Arc::new(PreparedQuery {
+            round,
+            request,
+            right_answer,
+            verified,
+            layout,
+            client,
+            lookup,
+        }))
     }
 }
 
@@ -125,7 +165,7 @@ impl QueryPool {
             layout: Arc::new(layout.clone()),
             answers: answers.clone(),
             key_owner: key_owner.transpose()?.map(|client| Arc::new(client.into())),
-            first_probe: number * size,
+            first_question: number * size,
             size,
             queries: Mutex::default(),
             is_growing: false.into(),
@@ -153,7 +193,7 @@ impl QueryPool {
             layout: Arc::new(layout),
             answers,
             key_owner: old.key_owner.clone(),
-            first_probe: old.first_probe,
+            first_question: old.first_question,
             size: old.size,
             queries: Mutex::default(),
             is_growing: false.into(),

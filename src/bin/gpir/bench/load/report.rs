@@ -37,6 +37,8 @@ pub struct Tally {
     failed: u64,
     /// The verified replies that were decoded, and not only compared.
     decoded: u64,
+    /// The OPRF proofs that were verified: one for each right lookup of an encrypted database.
+    pub proofs: u64,
     /// The wrong replies that said "not found" of a key that the database holds.
     false_not_found: u64,
     /// Replies, right or wrong, for keys that the database lacks.
@@ -162,6 +164,10 @@ impl Report {
         let rate = self.rate.map(|rate| format!(", at {rate} lookups/s")).unwrap_or_default();
         let misses =
             if *misses > 0 { format!(", {misses} for absent keys") } else { String::new() };
+        let proofs = match self.tally.proofs {
+            0 => String::new(),
+            count => format!("; {} verified", counted(count, "OPRF proof")),
+        };
         let latency =
             self.latency_ms.as_ref().map_or("no replies".into(), |Latency { p50, p99, max }| {
                 format!("p50 {p50:.1} ms, p99 {p99:.1} ms, max {max:.1} ms")
@@ -178,7 +184,10 @@ impl Report {
             ("load", format!("{clients} for {:.1} s{rate}", self.seconds)),
             ("throughput", format!("{:.1} queries/s", self.qps)),
             ("latency", latency),
-            ("replies", format!("{verified} verified, {wrong} wrong{false_not_found}{misses}")),
+            (
+                "replies",
+                format!("{verified} verified, {wrong} wrong{false_not_found}{misses}{proofs}"),
+            ),
             ("unanswered", format!("{refused} refused, {failed} failed")),
             ("failures", failures),
         ])

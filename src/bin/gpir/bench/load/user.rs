@@ -1,7 +1,7 @@
 //! One simulated user: it takes lookups from the schedule, and retries them as a client would.
 
 use super::answers::AnswerSource;
-use super::checker::Checker;
+use super::checker::{Answered, Checker, Evaluation};
 use super::connection::{Connection, TimedOut};
 use super::lock;
 use super::queries::{PreparedQuery, QueryPool, QuerySet};
@@ -86,9 +86,9 @@ impl User {
                 }
             }
             match self.look_up().await {
-                Some((query, body)) => {
+                Some(answered) => {
                     lock(&run.tally).latencies_ms.push(due.elapsed().as_secs_f32() * 1e3);
-                    run.checker.check(query, body).await;
+                    run.checker.check(answered).await;
                 }
                 // Without a rate, nothing else would slow down a client whose every lookup fails.
                 None if !run.schedule.is_open_loop() => sleep(LONGEST_PAUSE).await,
@@ -98,14 +98,14 @@ impl User {
         }
     }
 
-    /// Sends a query until it is answered, and returns it with the response's body. Returns `None`
-    /// if the lookup was given up, and counted as refused or failed.
-    async fn look_up(&mut self) -> Option<(Arc<PreparedQuery>, Bytes)> {
-        let (mut pauses, mut prompt_retries) = (0, 0);
+    /// Sends a lookup until it is answered. Returns `None` if it was given up, and counted as refused
+    /// or failed.
+    async fn look_up(&mut self) -> Option<Answered> {
+        let (mut pauses, mut prompt_retries, mut evaluation) = (0, 0, None);
         loop {
             let query = self.set.pick(self.next, &self.run.workers);
-            let (failure, may_retry) = match self.attempt(&query).await {
-                Ok(body) => return Some((query, body)),
+            let (failure, may_retry) = match self.attempt(&query, &mut evaluation).await {
+                Ok(body) => return Some(Answered { query, evaluation, body }),
                 Err(Setback::Outdated) if prompt_retries < MAX_PROMPT_RETRIES => {
                     prompt_retries += 1;
                     continue;
@@ -127,9 +127,24 @@ impl User {
         }
     }
 
-    /// Sends a query once. If the server lacks the evaluation keys (412), it then uploads them.
-    async fn attempt(&mut self, query: &PreparedQuery) -> Result<Bytes, Setback> {
-        let (mut status, mut body) = self.send(&query.request).await?;
+    /// Sends a query once, after its OPRF request unless `evaluation` already answers that.
+    async fn attempt(
+        &mut self,
+        query: &PreparedQuery,
+        evaluation: &mut Option<Evaluation>,
+    ) -> Result<Bytes, Setback> {
+        evaluation
+            .take_if(|it| !query.round.as_ref().is_some_and(|own| Arc::ptr_eq(own, &it.round)));
+        if let Some(round) = query.round.as_ref().filter(|_| evaluation.is_none()) {
+            let body = self.exchange(&round.request).await?;
+            *evaluation = Some(Evaluation::new(round.clone(), &body));
+        }
+        self.exchange(&query.request).await
+    }
+
+    /// Sends a request once. If the server lacks the evaluation keys (412), it then uploads them.
+    async fn exchange(&mut self, request: &Arc<Request>) -> Result<Bytes, Setback> {
+        let (mut status, mut body) = self.send(request).await?;
         if status == 412
             && let Some(upload) = self.set.key_upload()
         {
