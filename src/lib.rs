@@ -68,6 +68,9 @@ pub use client::exchange::{Request, Response};
 #[cfg(feature = "async")]
 pub use client::http::AsyncRemote;
 #[cfg(feature = "http")]
+#[doc(hidden)]
+pub use client::http::bindings;
+#[cfg(feature = "http")]
 pub use client::http::{CancelToken, ListedDatabase, Remote, RemoteOptions, SharedRemote};
 pub use client::lookup::{Client, Lookup};
 pub use client::oprf::OprfRound;

@@ -13,3 +13,9 @@ mkdir -p "$scratch" "$GPIR_TEST_FOLDER/runners"
 
 # Names the command, $2 and on, with which the conformance suite runs the client $1.
 add_runner() { printf '%q ' "${@:2}" >"$GPIR_TEST_FOLDER/runners/$1"; }
+
+# Installs the C library into this client's folder, where pkg-config then finds it.
+install_c_library() {
+    run clients/c/install --prefix "$scratch/prefix"
+    export PKG_CONFIG_PATH=$scratch/prefix/lib/pkgconfig
+}

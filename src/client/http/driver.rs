@@ -50,6 +50,11 @@ impl Driver {
         Ok(DrivenCall { driver: self.clone(), session })
     }
 
+    /// Whether a call has fetched the layout, which [`layout`](Self::layout) and `mode` need.
+    pub fn has_layout(&self) -> bool {
+        self.session.sibling().layout().is_some()
+    }
+
     /// The layout that the server gave last, to any call.
     pub fn layout(&self) -> Layout {
         self.session.sibling().layout().expect("connecting fetched a layout").clone()
@@ -82,7 +87,7 @@ pub enum Next {
 }
 
 /// The last step of a call.
-pub struct Results(Step);
+pub struct Results(pub Step);
 
 impl Results {
     pub fn into_records(self) -> Vec<Vec<u8>> {

@@ -4,7 +4,9 @@
 #[cfg(feature = "async")]
 mod asynchronous;
 mod cancel;
+#[doc(hidden)]
 mod driver;
+#[doc(hidden)]
 mod endpoint;
 mod key_files;
 mod listing;
@@ -23,3 +25,10 @@ pub use listing::ListedDatabase;
 pub use options::RemoteOptions;
 pub use remote::Remote;
 pub use shared::SharedRemote;
+
+/// The parts of a client that the C library's session shares. They are not a stable API.
+#[doc(hidden)]
+pub mod bindings {
+    pub use super::driver::{Deadline, DrivenCall, Driver, Next};
+    pub use super::endpoint::{Endpoint, Failure};
+}

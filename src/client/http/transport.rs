@@ -95,12 +95,19 @@ impl Connection<'_> {
                 cancel.wake();
             }
         };
-        if let Err(cause) = thread::Builder::new().name("gpir-request".into()).spawn(work) {
-            return Ok(Err(endpoint.failure(true, &format!("cannot start a thread: {cause}"))));
-        }
+        let thread = match thread::Builder::new().name("gpir-request".into()).spawn(work) {
+            Ok(thread) => thread,
+            Err(cause) => {
+                return Ok(Err(endpoint.failure(true, &format!("cannot start a thread: {cause}"))));
+            }
+        };
         let waited = cancel.wait(deadline.time, || receiver.try_recv().ok());
         match waited.and_then(|outcome| outcome.ok_or_else(|| deadline.error())) {
-            Ok(outcome) => Ok(outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))),
+            Ok(outcome) => {
+                // A C program may exit or unload the library as soon as the call returns.
+                drop(thread.join());
+                Ok(outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)))
+            }
             Err(interruption) => {
                 // This ends the thread's reads and writes, and keeps it from starting any.
                 if let Some(agent) = self.agent.take() {

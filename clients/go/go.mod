@@ -1,0 +1,3 @@
+module gpir
+
+go 1.22
