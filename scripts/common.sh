@@ -36,3 +36,11 @@ use_go() {
     export CGO_ENABLED=1 CC=${CC:-cc} GOFLAGS='-race -buildvcs=false' GOTOOLCHAIN=local GOPROXY=off
     export GOCACHE=$target/go/build STATICCHECK_CACHE=$target/go/staticcheck
 }
+
+# conda-forge's kotlinc, ktlint and checkstyle find their files and Java through these variables.
+use_kotlin() {
+    [[ -d $target/toolchains/kotlin ]] || return 0
+    export CONDA_PREFIX=$target/toolchains/kotlin
+    export JAVA_HOME=${JAVA_HOME:-$(dirname "$(realpath "$(command -v java)")")/..}
+    PATH=$CONDA_PREFIX/libexec/kotlin/bin:$PATH
+}

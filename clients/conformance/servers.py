@@ -13,7 +13,10 @@ GPIR = os.environ.get("GPIR_BIN", "gpir")
 
 def gpir(*arguments: str | Path, stdin: str = "") -> str:
     """Runs the command line to its end, and returns what it printed."""
-    return subprocess.check_output([GPIR, *arguments], input=stdin.encode()).decode()
+    command = [GPIR, *arguments]
+    done = subprocess.run(command, input=stdin.encode(), capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode()
 
 
 def build(database: Path, content: str, *flags: str | Path) -> Path:

@@ -41,6 +41,11 @@ def test_a_wrong_url(client: Runner, proxy: Proxy) -> None:
         client.connect(f"{proxy.url}/trees")
 
 
+def test_a_dead_server(client: Runner, dead_url: str) -> None:
+    with fails("connection", "no answer from"):
+        client.connect(dead_url)
+
+
 def test_a_server_that_dies_and_comes_back(connected: Runner, proxy: Proxy) -> None:
     proxy.faults["query"] = lambda _: None
     with fails("connection", "no answer from"):
@@ -65,7 +70,7 @@ def test_an_error_or_a_redirect_is_not_retried(connected: Runner, proxy: Proxy) 
     proxy.once("query", answer(307, b"moved", {"location": f"{proxy.url}/trees/v1/query"}))
     with fails("refused", status=307):
         connected.lookup("oak")
-    assert proxy.seen() == "query 500, query 307"
+    assert proxy.seen() == "query 500, info 200, query 307"
 
 
 @pytest.mark.parametrize(
