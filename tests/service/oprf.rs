@@ -5,7 +5,7 @@ use crate::tokens::{ACME, BIRCH, Customer, avoid_midnight};
 use gpir::{Database, Encryption, Key, Keying, Layout, OprfKey, OprfRound};
 use gpir::{Remote, RemoteOptions, Service, ServiceOptions};
 use std::fs;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 fn rows(word: &str) -> String {
     format!("tree,word\nash,{word}\nelm,{word}\n")
@@ -200,23 +200,23 @@ fn no_lookup_is_wrong_while_the_key_changes() {
     let folder = Folder::new();
     folder.encrypt("db", "0", &folder.keygen("key"));
     let served = folder.serve("db --oprf-key key --watch --preset scan");
-    let (seen, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let seen = AtomicUsize::new(0);
     std::thread::scope(|scope| {
         let client = scope.spawn(|| {
             let mut remote = connect(&served.url);
-            while !is_over.load(SeqCst) {
+            eventually(|| {
                 let found = remote.lookup_many(&["ash", "oak", "elm"]).unwrap();
                 let words = Vec::from_iter(found.iter().map(|rows| rows.first()?.get("word")));
                 assert_eq!(words, [words[0], None, words[0]]);
                 let version = words[0].unwrap().parse().unwrap();
                 assert!(seen.swap(version, SeqCst) <= version);
-            }
+                version == 3
+            });
         });
         for version in 1..=3 {
             folder.encrypt("db", &version.to_string(), &folder.keygen("key"));
             eventually(|| seen.load(SeqCst) == version || client.is_finished());
         }
-        is_over.store(true, SeqCst);
     });
 }
 
