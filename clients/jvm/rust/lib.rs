@@ -58,11 +58,13 @@ impl Client {
     /// The rows of each key, in that order, and all from one version of the database.
     async fn lookup(&self, keys: Vec<Value>) -> Result<Vec<Rows>, Failure> {
         let remote = self.remote()?;
-        spawn(async move {
+        let call = async move {
             let keys: Vec<Key> = keys.iter().map(Value::as_key).collect();
-            Ok(remote.lookup_by(&keys).await?.iter().map(|rows| Rows::of(rows)).collect())
-        })
-        .await
+            remote.lookup_by(&keys).await
+        };
+        // The rows are converted off the I/O thread. There, many rows would delay the requests of
+        // other calls, and the server could tell that this call had found them.
+        Ok(spawn(call).await?.iter().map(|rows| Rows::of(rows)).collect())
     }
 
     /// Refuses new calls. When those under way have ended, the connections close and any secret in

@@ -10,10 +10,11 @@ import java.nio.charset.CharacterCodingException
 /**
  * The threads that start native calls and convert their results. The caller's own context will not do: one with no
  * dispatcher, as in `suspend fun main`, would resume inside the native callback, and call back into it there. These
- * threads do not count against the limit of [Dispatchers.IO], so blocking calls that fill it cannot starve them.
+ * threads do not count against the limit of [Dispatchers.IO], so blocking calls that fill it cannot starve them. There
+ * are many, so that a call does not wait for the conversion of another's rows.
  */
 @OptIn(ExperimentalCoroutinesApi::class)
-private val nativeDispatcher = Dispatchers.IO.limitedParallelism(Runtime.getRuntime().availableProcessors())
+private val nativeDispatcher = Dispatchers.IO.limitedParallelism(64)
 
 internal suspend fun <T> callNative(call: suspend () -> T): T =
     withContext(nativeDispatcher) {
