@@ -103,6 +103,7 @@ fn parse_options(words: &[&str]) -> Result<RemoteOptions> {
         match word.split_once('=').unwrap() {
             ("token", text) => options.token = Some(text.into()),
             ("mode", text) => options.mode = text.parse()?,
+            ("oprf_public_key", text) => options.oprf_public_key = Some(text.parse()?),
             ("pad_to", text) => options.pad_to = text.parse().unwrap(),
             ("timeout_ms", text) => options.timeout = milliseconds(text),
             ("deadline_ms", text) => options.deadline = Some(milliseconds(text)),

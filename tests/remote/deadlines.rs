@@ -37,7 +37,8 @@ fn a_deadline_covers_the_retries_of_connecting_and_names_the_last_failure() {
         wait_for(cause, || {
             let error = Remote::connect(&mock.url, &short_deadline()).unwrap_err();
             assert_eq!(error.kind(), "deadline");
-            assert!(mock.take().len() <= 3);
+            // Three tries fit the deadline, and one of the last round may arrive late.
+            assert!(mock.take().len() <= 4);
             error.to_string().contains(cause)
         });
     }

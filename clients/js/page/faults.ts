@@ -1,15 +1,15 @@
 // Puts an error in words for somebody who is using the page, not programming the client.
 
-import type { ErrorKind } from "../src/api.js";
 import type { Fault, Info } from "./messages.js";
 
 const CHECKSUM_FAILED = "The reply failed its check";
 /** The headline for each kind of error. */
-const HEADLINES: Record<ErrorKind, string> = {
+const HEADLINES: Record<Fault["kind"], string> = {
   usage: "That cannot be asked",
   connection: "The server cannot be reached",
   refused: "The server refused",
   malformed: "The server's answer makes no sense",
+  "pin-mismatch": "The database does not have the public key that you gave",
   "out-of-range": "The database has no record at that index",
   checksum: CHECKSUM_FAILED,
   "secret-discarded": CHECKSUM_FAILED,

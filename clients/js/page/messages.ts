@@ -10,6 +10,8 @@ export interface Target {
   /** The URL of a database, or of a server that has databases by name. */
   url: string;
   token: string | undefined;
+  /** The pinned public key of an encrypted database, in hex. */
+  oprfPublicKey: string | undefined;
   /** The name that the user has picked from the server's list. */
   database: string | undefined;
 }
@@ -34,7 +36,7 @@ export interface Answer {
 /** The error that ended a task. */
 export interface Fault {
   report: "fault";
-  kind: ErrorKind;
+  kind: ErrorKind | "pin-mismatch";
   status?: number | undefined;
   message: string;
 }

@@ -1,10 +1,11 @@
-// The fields that say where lookups go: the URL, the token and the list of databases.
+// The fields that say where lookups go: the URL, the token, the pin and the list of databases.
 
 import { byId } from "./dom.js";
 import type { Listing, Target } from "./messages.js";
 
 const urlField = byId<HTMLInputElement>("server");
 const tokenField = byId<HTMLInputElement>("token");
+const pinField = byId<HTMLInputElement>("pin");
 const databaseField = byId<HTMLSelectElement>("database");
 const picker = byId("picker");
 
@@ -26,7 +27,8 @@ export function takeTarget(): Target {
   }
   if (url !== listedUrl) clearListing();
   const token = tokenField.value.trim() || undefined;
-  return { url, token, database: databaseField.value || undefined };
+  const oprfPublicKey = pinField.value.trim() || undefined;
+  return { url, token, oprfPublicKey, database: databaseField.value || undefined };
 }
 
 export function clearListing(): void {

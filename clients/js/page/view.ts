@@ -109,6 +109,7 @@ function showTraffic({ info, milliseconds, exchanges }: Answer): void {
   const sum = (path: string, bytes: (exchange: Exchange) => number) =>
     exchanges.reduce((total, next) => total + (next.path === path ? bytes(next) : 0), 0);
   const uploaded = sum("/v1/keys", ({ sent }) => sent.length);
+  const oprfBytes = sum("/v1/oprf", ({ sent, receivedBytes }) => sent.length + receivedBytes);
   const last = exchanges.at(-1)!;
   // A lookup can start with stored keys and end without, if the server changes its mode.
   const keyId = exchanges.find(({ keyId }) => keyId)?.keyId ?? "";
@@ -116,6 +117,8 @@ function showTraffic({ info, milliseconds, exchanges }: Answer): void {
   byId("time").textContent = `${count(Math.round(milliseconds))} ms`;
   byId("sent").textContent = size(sum("/v1/query", ({ sent }) => sent.length));
   byId("received").textContent = size(sum("/v1/query", ({ receivedBytes }) => receivedBytes));
+  byId("oprf-bytes").textContent = size(oprfBytes);
+  byId("oprf").hidden = oprfBytes === 0;
   byId("uploaded").textContent = uploaded ? size(uploaded) : "none";
   byId("upload").hidden = byId("linked").hidden = !keyId;
   byId("key-id").textContent = `${keyId.slice(0, 12)}…`;
@@ -127,7 +130,11 @@ function showTraffic({ info, milliseconds, exchanges }: Answer): void {
 function showFault(fault: Fault, info: Info | undefined): void {
   const { headline, detail } = explain(fault, info);
   showState("error", headline, detail);
-  if (fault.status === 401 || fault.status === 404 || fault.kind === "storage") {
+  if (
+    fault.status === 401 ||
+    fault.status === 404 ||
+    ["storage", "pin-mismatch"].includes(fault.kind)
+  ) {
     byId<HTMLDetailsElement>("settings").open = true;
   }
 }

@@ -4,7 +4,7 @@
 // Requests follow only from the user's actions, and from what the server says in the open.
 
 import { connect, type Exchange, type Field, type GpirClient, GpirError } from "../src/browser.js";
-import { describe } from "../src/error.js";
+import { describe, PinMismatchError } from "../src/error.js";
 import { databaseUrl, listDatabases } from "./databases.js";
 import type { Answer, Fault, FromWorker, Report, Target, Task, ToWorker } from "./messages.js";
 
@@ -13,7 +13,8 @@ const KEY_STORE = "gpir";
 /** No database has this many records, so the client sends a dummy for it. */
 const LAST_INDEX = 2n ** 64n - 1n;
 
-let current: { url: string; token: string | undefined; client: GpirClient } | undefined;
+/** The client, and as JSON the URL, the token and the pin that it was made with. */
+let current: { settings: string; client: GpirClient } | undefined;
 /** The requests of the current lookup, for the page's account of what the server saw. */
 let exchanges: Exchange[] = [];
 /** The id of the task that is running. */
@@ -28,19 +29,21 @@ async function disconnect(): Promise<void> {
   current = undefined;
 }
 
-/** Returns the current client, or connects a new one if the URL or the token has changed. */
+/** Returns the current client, or connects a new one if the URL, the token or the pin has changed. */
 async function clientOf(target: Target, signal: AbortSignal): Promise<GpirClient> {
-  const [url, token] = [databaseUrl(target), target.token];
-  if (current?.url === url && current.token === token) return current.client;
+  const [url, { token, oprfPublicKey }] = [databaseUrl(target), target];
+  const settings = JSON.stringify([url, token, oprfPublicKey]);
+  if (current?.settings === settings) return current.client;
   await disconnect();
   const client = await connect(url, {
     token,
+    oprfPublicKey,
     signal,
     fallbackKeyStore: KEY_STORE,
     onUpload: (sent, total) => tell({ report: "upload", sent, total }),
     onExchange: (exchange) => exchanges.push(exchange),
   });
-  current = { url, token, client };
+  current = { settings, client };
   return client;
 }
 
@@ -126,6 +129,9 @@ async function perform(task: Task, signal: AbortSignal): Promise<Report> {
 }
 
 function toFault(error: unknown): Fault {
+  if (error instanceof PinMismatchError) {
+    return { report: "fault", kind: error.kind, message: error.message };
+  }
   const { kind, status } = error instanceof GpirError ? error : new GpirError("other", "");
   return { report: "fault", kind, status, message: describe(error) };
 }

@@ -23,6 +23,7 @@ extern "C" {
 
     #[wasm_bindgen(typescript_type = "Required<import('../src/api.js').Info>")]
     pub type Info;
+    #[allow(clippy::too_many_arguments, reason = "one for each field of the info")]
     fn info(
         version: &str,
         keyed: bool,
@@ -31,23 +32,23 @@ extern "C" {
         key_type: Option<String>,
         column_types: Vec<String>,
         mode: &str,
+        oprf_public_key: Option<String>,
     ) -> Info;
 }
 
 #[wasm_bindgen(raw_module = "../src/error.js")]
 extern "C" {
-    pub type GpirError;
-    #[wasm_bindgen(constructor)]
-    fn new(kind: &str, message: &str, status: Option<u16>) -> GpirError;
+    pub type Failure;
+    fn failure(kind: &str, message: &str, status: Option<u16>) -> Failure;
 }
 
-impl From<gpir::Error> for GpirError {
+impl From<gpir::Error> for Failure {
     fn from(error: gpir::Error) -> Self {
-        Self::new(error.kind(), &error.to_string(), error.status())
+        failure(error.kind(), &error.to_string(), error.status())
     }
 }
 
-type Result<T> = std::result::Result<T, GpirError>;
+type Result<T> = std::result::Result<T, Failure>;
 
 /// A client with no I/O. Its methods are those of the Rust `Session`.
 #[wasm_bindgen]
@@ -66,13 +67,19 @@ impl Session {
         mode: &str,
         max_reply_bytes: Option<u64>,
         max_call_bytes: Option<u64>,
+        oprf_public_key: Option<String>,
     ) -> Result<Session> {
         let mut inner = gpir::Session::new(origin)?;
         inner.pad_to(pad_to)?;
         inner.set_mode(mode.parse()?);
         inner.set_max_reply_bytes(max_reply_bytes);
         inner.set_max_call_bytes(max_call_bytes);
+        inner.pin_oprf_public_key(oprf_public_key.as_deref().map(str::parse).transpose()?);
         Ok(Self { inner, key_files: Preset::key_files(origin).collect() })
+    }
+
+    pub fn sibling(&self) -> Session {
+        Self { inner: self.inner.sibling(), key_files: self.key_files.clone() }
     }
 
     /// The names of the key files that this origin may have in a key store.
@@ -104,8 +111,10 @@ impl Session {
         Ok(self.inner.start_by(&Vec::from_iter(copies.iter().map(OwnedKey::as_key)))?)
     }
 
+    /// What the server said last, to this session or to a sibling.
     pub fn info(&self) -> Option<Info> {
-        let (layout, mode) = self.inner.layout().zip(self.inner.mode())?;
+        let latest = self.inner.sibling();
+        let (layout, mode) = latest.layout().zip(latest.mode())?;
         let version = hex::encode(layout.version());
         Some(info(
             &version,
@@ -115,6 +124,7 @@ impl Session {
             layout.key_type().as_ref().map(FieldType::to_string),
             layout.column_types().iter().map(FieldType::to_string).collect(),
             &mode.to_string(),
+            layout.oprf_public_key().map(|key| key.to_string()),
         ))
     }
 
@@ -122,6 +132,11 @@ impl Session {
     #[wasm_bindgen(js_name = usesStoredKeys)]
     pub fn uses_stored_keys(&self) -> bool {
         self.inner.mode() == Some(Mode::StoredKeys)
+    }
+
+    #[wasm_bindgen(js_name = hasAllReplies)]
+    pub fn has_all_replies(&self) -> bool {
+        self.inner.has_all_replies()
     }
 
     pub fn step(&mut self) -> Result<JsStep> {

@@ -1,6 +1,6 @@
 // The package's public types, which are the same in browsers and in Node.
 
-export { type ErrorKind, GpirError } from "./error.js";
+export { DeadlineError, type ErrorKind, GpirError, PinMismatchError } from "./error.js";
 
 /** A key, or a field of a row. A binary column's fields are bytes, and all others are text. */
 export type Field = string | Uint8Array;
@@ -25,6 +25,8 @@ export type Mode = "auto" | "stateless" | "stored-keys";
 export interface CallOptions {
   /** Cancels the call, which then rejects with the signal's reason. The client stays usable. */
   signal?: AbortSignal | undefined;
+  /** Takes the place of the client's `deadlineMs`, for this call. */
+  deadlineMs?: number | undefined;
 }
 
 /** The options of `connect`. An unknown one is ignored, with a warning on the console. */
@@ -49,6 +51,11 @@ export interface Options {
   fallbackKeyStore?: string | undefined;
   /** The longest that one request and its response may take. By default 60,000. */
   timeoutMs?: number | undefined;
+  /**
+   * The longest that `connect`, and each later call, may take with all its retries. Past it, the
+   * call rejects with a `DeadlineError`. By default there is none.
+   */
+  deadlineMs?: number | undefined;
   /** Each call adds dummy lookups up to a multiple of this, from 1 to 10,000. By default 1. */
   padTo?: number | undefined;
   /** The size of the largest reply to one lookup. By default, the largest that gpir builds. */
@@ -63,6 +70,11 @@ export interface Options {
    * link lookups and time their decoding. By default false. A browser decides this itself.
    */
   keepAlive?: boolean | undefined;
+  /**
+   * The public key, in hex, that the database must be encrypted under. With another or none,
+   * `connect` and every call reject with a `PinMismatchError`. By default any is taken.
+   */
+  oprfPublicKey?: string | undefined;
   /** Called as the evaluation keys are uploaded. Node reports only the start and the end. */
   onUpload?: ((sent: number, total: number) => void) | undefined;
   /** Called for each request that got a response. */
@@ -73,7 +85,7 @@ export interface Options {
 
 /** What the server saw of one request. */
 export interface Exchange {
-  /** `/v1/info`, `/v1/keys` or `/v1/query`. */
+  /** `/v1/info`, `/v1/keys`, `/v1/oprf` or `/v1/query`. */
   path: string;
   /**
    * The hash of the evaluation keys, which lets the server link all requests that use them. It is
@@ -103,10 +115,12 @@ export interface Info {
   ignoresCase?: boolean;
   /** The mode that the client has taken. Under `auto`, the server can change it in any call. */
   mode?: Exclude<Mode, "auto">;
+  /** The public key of an encrypted database, in hex, or `null` for a plain one. */
+  oprfPublicKey?: string | null;
 }
 
 /**
- * A client of one database. Calls may overlap, but run one at a time.
+ * A client of one database. Up to 64 calls run side by side, and further ones wait for their turn.
  *
  * The client retries when the server is busy, has a new version of the database, or has lost the
  * evaluation keys. Do not retry after a `checksum` or `out-of-range` error: a server can corrupt

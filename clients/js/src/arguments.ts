@@ -44,6 +44,19 @@ export function toMode(mode: unknown = "auto"): Mode {
   return mode as Mode;
 }
 
+/** Checks a pin's type. The glue would take `null`, as from a plain database's info, for no pin. */
+export function toPublicKey(key: unknown): string | undefined {
+  if (key === undefined || typeof key === "string") return key;
+  throw new TypeError("oprfPublicKey must be a string");
+}
+
+export function toDeadline(milliseconds: unknown): number | undefined {
+  if (milliseconds === undefined) return undefined;
+  if (typeof milliseconds !== "number") throw new TypeError("deadlineMs must be a number");
+  if (milliseconds > 0) return milliseconds;
+  throw new GpirError("usage", "the deadline must be a positive number of milliseconds");
+}
+
 export function toSignal(signal: unknown): AbortSignal | undefined {
   if (signal === undefined || signal === null) return undefined;
   if (signal instanceof AbortSignal) return signal;

@@ -3,12 +3,26 @@
 import init, { Session } from "../wasm/gpir.js";
 import { sleep, unlessAborted } from "./abort.js";
 import type { CallOptions, Field, GpirClient, Info, Mode, Options, Row } from "./api.js";
-import { convertEach, toByteLimit, toIndex, toKey, toMode, toSignal } from "./arguments.js";
+import {
+  convertEach,
+  toByteLimit,
+  toDeadline,
+  toIndex,
+  toKey,
+  toMode,
+  toPublicKey,
+  toSignal,
+} from "./arguments.js";
 import { describe, GpirError } from "./error.js";
+import { Interruption } from "./interruption.js";
 import { CALL_OPTIONS, CONNECT_OPTIONS, warnOfUnknown } from "./options.js";
 import { type KeyStore, SavedKeys } from "./saved-keys.js";
 import type { Request } from "./steps.js";
 import { Transport } from "./transport.js";
+import { Turns } from "./turns.js";
+
+/** The most calls under way at once. A `Promise.all` of thousands would overflow a server's queue. */
+const MAX_CALLS = 64;
 
 /** What differs between browsers and Node. */
 export interface Platform {
@@ -30,7 +44,7 @@ export async function open(
   options: Options,
 ): Promise<GpirClient> {
   warnOfUnknown(options, CONNECT_OPTIONS, "connect");
-  const signal = toSignal(options.signal);
+  const [signal, deadlineMs] = [toSignal(options.signal), toDeadline(options.deadlineMs)];
   const keepAlive = options.keepAlive === true || !platform.canCloseConnections;
   const transport = new Transport(String(url), options, keepAlive);
   platform.checkProxy?.(new URL(url));
@@ -44,27 +58,31 @@ export async function open(
     loading = undefined;
     throw new GpirError("other", `cannot load the WebAssembly module: ${describe(error)}`);
   });
-  await unlessAborted(loading, signal);
-  const client = new SessionClient(
-    transport,
-    new SavedKeys(store, keyStore === undefined),
-    mode,
-    options,
-  );
+  const interruption = new Interruption(transport.origin, signal, deadlineMs);
+  let client: SessionClient | undefined;
   try {
-    return await client.connect(mode, signal);
+    await unlessAborted(loading, interruption.signal);
+    const savedKeys = new SavedKeys(store, keyStore === undefined);
+    client = new SessionClient(transport, savedKeys, mode, options);
+    return await client.connect(mode, interruption);
   } catch (error) {
-    await client.close();
+    await client?.close();
     throw error;
+  } finally {
+    interruption.disarm();
   }
 }
 
 class SessionClient implements GpirClient {
   info!: Required<Info>;
-  /** The Rust session, or `undefined` once the client is closed. */
-  #session: Session | undefined;
-  /** Resolves when the last queued call has ended, whether it succeeded or not. */
-  #queueTail: Promise<unknown> = Promise.resolve();
+  /** The Rust session. It makes no call itself: each call has a sibling of it. */
+  readonly #session: Session;
+  /** The calls that are under way, or wait for their turn. */
+  readonly #calls = new Set<Promise<unknown>>();
+  readonly #turns = new Turns(MAX_CALLS);
+  /** Set by `close`, and resolved once the session is freed. */
+  #closing: Promise<void> | undefined;
+  readonly #deadlineMs: number | undefined;
   readonly #transport: Transport;
   readonly #savedKeys: SavedKeys;
   readonly #onExchange: Options["onExchange"];
@@ -73,7 +91,7 @@ class SessionClient implements GpirClient {
     transport: Transport,
     savedKeys: SavedKeys,
     mode: Mode,
-    { padTo = 1, maxReplyBytes, maxCallBytes, onExchange }: Options,
+    { padTo = 1, maxReplyBytes, maxCallBytes, deadlineMs, oprfPublicKey, onExchange }: Options,
   ) {
     if (padTo !== padTo >>> 0) throw new GpirError("usage", "the padding must be a whole number");
     this.#session = new Session(
@@ -82,18 +100,20 @@ class SessionClient implements GpirClient {
       mode,
       toByteLimit(maxReplyBytes, "maxReplyBytes"),
       toByteLimit(maxCallBytes, "maxCallBytes"),
+      toPublicKey(oprfPublicKey),
     );
+    this.#deadlineMs = deadlineMs;
     this.#transport = transport;
     this.#savedKeys = savedKeys;
     this.#onExchange = onExchange;
   }
 
   /** Fetches the layout. */
-  async connect(mode: Mode, signal: AbortSignal | undefined): Promise<this> {
+  async connect(mode: Mode, interruption: Interruption): Promise<this> {
     // The first request then has the key id, and reaches the replica that holds the keys.
-    if (mode === "stored-keys") await this.#savedKeys.restore(this.#session!);
+    if (mode === "stored-keys") await this.#savedKeys.restore(this.#session);
     // A call with no indices fetches the layout and sends no query.
-    await this.getMany([], { signal });
+    await this.#run((session) => session.start(new BigUint64Array()), interruption);
     return this;
   }
 
@@ -122,47 +142,54 @@ class SessionClient implements GpirClient {
   }
 
   close(): Promise<void> {
-    return this.#enqueue(() => {
-      this.#session?.free();
-      this.#session = undefined;
-    });
+    this.#closing ??= Promise.allSettled(this.#calls).then(() => this.#session.free());
+    return this.#closing;
   }
 
-  /** Runs `work` after all earlier calls, since a session handles one call at a time. */
-  #enqueue<T>(work: () => T | Promise<T>): Promise<T> {
-    const result = this.#queueTail.then(work);
-    const ignore = () => {};
-    this.#queueTail = result.then(ignore, ignore);
-    return result;
-  }
-
-  /** Queues a call, which `start` starts on the session, and gives its results. */
+  /** Makes a call, which `start` starts on a session, and gives its results. */
   #call(start: (session: Session) => void, options?: CallOptions): Promise<unknown[]> {
     warnOfUnknown(options, CALL_OPTIONS, "a call");
     const signal = toSignal(options?.signal);
-    const results = this.#enqueue(() => {
-      signal?.throwIfAborted();
-      if (!this.#session) throw new GpirError("usage", "the client is closed");
-      start(this.#session);
-      return this.#runSteps(this.#session, signal);
+    const deadlineMs = toDeadline(options?.deadlineMs) ?? this.#deadlineMs;
+    if (this.#closing) throw new GpirError("usage", "the client is closed");
+    const interruption = new Interruption(this.#transport.origin, signal, deadlineMs);
+    return this.#run(start, interruption).finally(() => interruption.disarm());
+  }
+
+  /** Runs a call on a session of its own, once it has its turn. */
+  #run(start: (session: Session) => void, interruption: Interruption): Promise<unknown[]> {
+    const call = this.#turns.run(async () => {
+      interruption.signal.throwIfAborted();
+      const session = this.#session.sibling();
+      try {
+        start(session);
+        return await this.#runSteps(session, interruption);
+      } finally {
+        session.free();
+      }
     });
-    return unlessAborted(results, signal);
+    const forget = () => this.#calls.delete(call);
+    this.#calls.add(call);
+    call.then(forget, forget);
+    return unlessAborted(call, interruption.signal);
   }
 
   /**
-   * Carries out the session's steps until it has results. The signal ends only a request or a wait,
-   * so it never keeps key files from being saved or deleted.
+   * Carries out the session's steps until it has results. An interruption ends only a request or a
+   * wait, so it never keeps key files from being saved or deleted.
    */
-  async #runSteps(session: Session, signal: AbortSignal | undefined): Promise<unknown[]> {
+  async #runSteps(session: Session, interruption: Interruption): Promise<unknown[]> {
     for (;;) {
+      // What the replies hold must not decide whether the deadline passes: the caller may retry then.
+      if (session.hasAllReplies()) interruption.disarm();
       if (session.usesStoredKeys()) await this.#savedKeys.restore(session);
       const next = session.step();
       switch (next.step) {
         case "send":
-          await this.#send(session, next, signal);
+          await this.#send(session, next, interruption);
           break;
         case "wait":
-          await sleep(next.milliseconds, signal);
+          await sleep(next.milliseconds, interruption.signal);
           break;
         case "save":
           await this.#savedKeys.save(next.name, next.keys);
@@ -176,11 +203,15 @@ class SessionClient implements GpirClient {
     }
   }
 
-  async #send(session: Session, request: Request, signal: AbortSignal | undefined): Promise<void> {
-    const outcome = await this.#transport.send(request, signal);
-    if ("cause" in outcome) return session.connectionFailed(outcome.cause);
+  async #send(session: Session, request: Request, interruption: Interruption): Promise<void> {
+    const outcome = await this.#transport.send(request, interruption.signal);
+    if ("cause" in outcome) {
+      interruption.lastFailure = outcome.cause;
+      return session.connectionFailed(outcome.cause);
+    }
     const { path, keyId, body: sent = new Uint8Array() } = request;
     const { status, retryAfter, body } = outcome;
+    interruption.lastFailure = status === 200 ? undefined : `status ${status}`;
     this.#onExchange?.({ path, keyId, sent, status, receivedBytes: body.length });
     session.receive(status, retryAfter, body);
     this.info = session.info() ?? this.info;

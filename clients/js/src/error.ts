@@ -10,7 +10,7 @@ export type ErrorKind =
   | "storage"
   | "other";
 
-/** The error for every failure, except that an argument of the wrong type is a `TypeError`. */
+/** The error for every failure, except those below. An argument of the wrong type is a `TypeError`. */
 export class GpirError extends Error {
   override readonly name = "GpirError";
 
@@ -23,6 +23,25 @@ export class GpirError extends Error {
     super(message);
   }
 }
+
+// These two kinds have classes of their own, so that a program's exhaustive handling of `ErrorKind`
+// stays exhaustive. Each arises only from its option.
+
+/** The error of a call that has passed its `deadlineMs`. */
+export class DeadlineError extends Error {
+  override readonly name = "DeadlineError";
+  readonly kind = "deadline";
+}
+
+/** The error for a database that is not encrypted under the pinned `oprfPublicKey`. */
+export class PinMismatchError extends Error {
+  override readonly name = "PinMismatchError";
+  readonly kind = "pin-mismatch";
+}
+
+/** Makes the error for a failure of the Rust session. */
+export const failure = (kind: ErrorKind | "pin-mismatch", message: string, status?: number) =>
+  kind === "pin-mismatch" ? new PinMismatchError(message) : new GpirError(kind, message, status);
 
 /** An error's message, followed by its causes: Node's `fetch` puts the real reason in `cause`. */
 export function describe(error: unknown): string {

@@ -4,17 +4,19 @@
 import type { CallOptions, Options } from "./api.js";
 
 // As records, these fail to compile when they lack an option.
-export const CALL_OPTIONS: Record<keyof CallOptions, true> = { signal: true };
+export const CALL_OPTIONS: Record<keyof CallOptions, true> = { signal: true, deadlineMs: true };
 export const CONNECT_OPTIONS: Record<keyof Options, true> = {
   token: true,
   mode: true,
   keyStore: true,
   fallbackKeyStore: true,
   timeoutMs: true,
+  deadlineMs: true,
   padTo: true,
   maxReplyBytes: true,
   maxCallBytes: true,
   keepAlive: true,
+  oprfPublicKey: true,
   onUpload: true,
   onExchange: true,
   signal: true,

@@ -2,6 +2,7 @@
 
 import type { Session } from "../wasm/gpir.js";
 import { describe, GpirError } from "./error.js";
+import { Turns } from "./turns.js";
 
 /** Persistent storage for key files, each of which holds a secret and its evaluation keys. */
 export interface KeyStore {
@@ -21,6 +22,10 @@ export class SavedKeys {
   readonly #isOptional: boolean;
   /** The names of the key files that the session has not been given yet. */
   #unread: string[] | undefined;
+  /** Whether a failed checksum has deleted the key files. No other call may then write one. */
+  #isDiscarded = false;
+  /** The client's calls run side by side, but use the store one at a time. */
+  readonly #turns = new Turns(1);
 
   constructor(store: KeyStore | undefined, isOptional: boolean) {
     this.#store = store;
@@ -28,20 +33,25 @@ export class SavedKeys {
   }
 
   /** Gives the session its stored key files. Once that has succeeded, further calls do nothing. */
-  async restore(session: Session): Promise<void> {
-    if (!this.#unread) {
-      if (this.#isOptional && (await this.#store?.isBlocked?.())) this.#store = undefined;
-      this.#unread = session.keyFiles();
-    }
-    for (const name of [...this.#unread]) {
-      await this.#withStore("use", name, (store) => restoreFile(session, store, name));
-      this.#unread.shift();
-    }
+  restore(session: Session): Promise<void> {
+    return this.#turns.run(async () => {
+      if (!this.#unread) {
+        if (this.#isOptional && (await this.#store?.isBlocked?.())) this.#store = undefined;
+        this.#unread = session.keyFiles();
+      }
+      for (const name of [...this.#unread]) {
+        await this.#withStore("use", name, (store) => restoreFile(session, store, name));
+        this.#unread.shift();
+      }
+    });
   }
 
   /** Stores a key file, and wipes `keys`. */
   save(name: string, keys: Uint8Array): Promise<void> {
-    const saved = this.#withStore("write", name, (store) => store.save(name, keys));
+    const saved = this.#turns.run(async () => {
+      if (!this.#isDiscarded)
+        await this.#withStore("write", name, (store) => store.save(name, keys));
+    });
     return saved.finally(() => keys.fill(0));
   }
 
@@ -49,13 +59,16 @@ export class SavedKeys {
    * Deletes the key files of every preset, even if one cannot be deleted. The id of a file that
    * survived would link the client's old evaluation keys to its new ones.
    */
-  async discard(session: Session): Promise<void> {
-    const action = "delete, after a failed checksum,";
-    const deletions = session
-      .keyFiles()
-      .map((name) => this.#withStore(action, name, (store) => store.delete(name)));
-    await Promise.allSettled(deletions);
-    await Promise.all(deletions);
+  discard(session: Session): Promise<void> {
+    this.#isDiscarded = true;
+    return this.#turns.run(async () => {
+      const action = "delete, after a failed checksum,";
+      const deletions = session
+        .keyFiles()
+        .map((name) => this.#withStore(action, name, (store) => store.delete(name)));
+      await Promise.allSettled(deletions);
+      await Promise.all(deletions);
+    });
   }
 
   /** Runs `work` if there is a key store, and reports its failure as a `storage` error. */

@@ -40,6 +40,7 @@ export const info = (
   keyType: FieldType | undefined,
   columnTypes: FieldType[],
   mode: Required<Info>["mode"],
+  oprfPublicKey: string | undefined,
 ): Required<Info> => ({
   version,
   keyed,
@@ -48,4 +49,5 @@ export const info = (
   keyType: keyType ?? null,
   columnTypes,
   mode,
+  oprfPublicKey: oprfPublicKey ?? null,
 });

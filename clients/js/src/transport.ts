@@ -1,9 +1,8 @@
+import { LONGEST_TIMER_MS } from "./abort.js";
 import type { Options } from "./api.js";
 import { describe, GpirError } from "./error.js";
 import type { Request } from "./steps.js";
 
-/** The longest delay that a JavaScript timer takes. With a longer one it would fire at once. */
-const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 const REDIRECTED = "it redirects, and the client follows no redirect; use the final URL";
 
 /** The parts of an HTTP response that the session reads. */
@@ -47,12 +46,12 @@ export class Transport {
     const port = url.port || (url.protocol === "https:" ? 443 : 80);
     this.origin = `${url.protocol}//${url.hostname}:${port}`;
     this.#base = url.href.replace(/\/+$/, "");
-    this.#timeoutMs = Math.min(Math.ceil(timeoutMs), LONGEST_TIMEOUT_MS);
+    this.#timeoutMs = Math.min(Math.ceil(timeoutMs), LONGEST_TIMER_MS);
     this.#onUpload = onUpload;
   }
 
   /** Sends a request. If `cancel` is aborted, it throws that signal's reason. */
-  async send(request: Request, cancel?: AbortSignal): Promise<HttpResponse | Failure> {
+  async send(request: Request, cancel: AbortSignal): Promise<HttpResponse | Failure> {
     const headers = new Headers(this.#headers);
     if (request.keyId) headers.set("gpir-key-id", request.keyId);
     if (request.body) headers.set("content-type", "application/octet-stream");
@@ -66,21 +65,21 @@ export class Transport {
     const timer = setTimeout(abort, this.#timeoutMs);
     let answer: HttpResponse | "redirected";
     try {
-      cancel?.throwIfAborted();
-      cancel?.addEventListener("abort", abort);
+      cancel.throwIfAborted();
+      cancel.addEventListener("abort", abort);
       const prepared = { ...request, url: this.#base + request.path, headers, signal };
       answer = await (report && "XMLHttpRequest" in globalThis
         ? upload(prepared, (sent) => sent < total && report(sent, total))
         : exchange(prepared));
     } catch (error) {
-      cancel?.throwIfAborted();
+      cancel.throwIfAborted();
       if (signal.aborted) throw this.#error(`timed out after ${this.#timeoutMs} ms`);
       // A browser reports a server that is down and a refused origin as the same error.
       const hint = "origin" in globalThis ? " (it is down, or does not allow this origin)" : "";
       return { cause: describe(error) + hint };
     } finally {
       clearTimeout(timer);
-      cancel?.removeEventListener("abort", abort);
+      cancel.removeEventListener("abort", abort);
     }
     if (answer === "redirected") throw this.#error(REDIRECTED);
     if (answer.status === 200) report?.(total, total);

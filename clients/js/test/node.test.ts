@@ -100,6 +100,10 @@ test("bad arguments are refused before anything is sent", async () => {
   await fails(connect(server.url, { fallbackKeyStore: "" }), "usage", /key store/);
   await fails(connect(server.url, { mode: "quick" as never }), "usage", /no mode is named "quick"/);
   await assert.rejects(connect(server.url, { mode: 1 as never }), TypeError);
+  await assert.rejects(
+    connect(server.url, { oprfPublicKey: client.info.oprfPublicKey! }),
+    TypeError,
+  );
   await fails(connect(`${server.url}/nothing`), "refused", /no database/, 404);
 });
 

@@ -19,7 +19,7 @@ import {
   uploaded,
   visit,
 } from "./page-support.js";
-import { build, proxyTo, scratch, serve, until, WEB } from "./support.js";
+import { build, gpir, proxyTo, scratch, serve, until, WEB } from "./support.js";
 
 const lines = build("lines", `ash\n${MARKUP}\n`, "--lines");
 const set = build("set", "ash\n", "--set");
@@ -213,5 +213,27 @@ testInBrowsers(
       [await page.isVisible("#database"), await page.isVisible("#server")],
       [false, true],
     );
+  },
+);
+
+testInBrowsers(
+  "an encrypted database is looked up, and its public key pinned",
+  async (t, browser) => {
+    const keygen = (name: string) => gpir(["keygen", "-o", scratch(`${name}-${t.name}`)]).trim();
+    const [right, wrong, keyFile] = [keygen("right"), keygen("wrong"), scratch(`right-${t.name}`)];
+    gpir(["build", "-", "-o", scratch("encrypted"), "--set", "--oprf-key", keyFile], "ash\n");
+    const site = await serve([scratch("encrypted"), "--oprf-key", keyFile, "--web", WEB]);
+    t.after(() => site.stop());
+    const page = await visit(browser, site.url);
+    assert.equal(await ask(page, "ash"), FOUND);
+    assert.ok(await page.isVisible("#oprf-bytes"));
+
+    await page.click("summary");
+    await page.fill("#pin", wrong);
+    assert.match(await ask(page, "ash"), /^error: The database does not have the public key/);
+    assert.equal(await enter(page, "#pin", "c0ffee"), "error: That cannot be asked");
+    assert.equal(await enter(page, "#pin", ` ${right.toUpperCase()} `), "ready: Ready");
+    assert.equal(await ask(page, "ash"), FOUND);
+    assert.match(await ask(page, "oak"), /^absent/);
   },
 );

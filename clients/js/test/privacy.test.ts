@@ -29,7 +29,7 @@ test("an unknown option gets a warning that leaves out its value", async (t) => 
     /"padto"; did you mean "padTo"/,
     /"key_store"; did you mean "keyStore"/,
     /"bearer"; it takes token, (?!.*sesame)/,
-    /a call ignores .*"padTo"; it takes signal$/,
+    /a call ignores .*"padTo"; it takes signal, deadlineMs$/,
     /"timeout"/,
   ];
   assert.equal(warnings.length, expected.length);
@@ -104,7 +104,7 @@ test("a SOCKS proxy that fetch would bypass is an error", async (t) => {
   }
 });
 
-test("a signal cancels a call that hangs, waits or is queued, and spares the client", async (t) => {
+test("a signal cancels a call that hangs or waits, and spares the client", async (t) => {
   const proxy = await proxyTo(server.url);
   t.after(() => proxy.stop());
   const [client, seen] = await watched(proxy.url);
@@ -123,7 +123,8 @@ test("a signal cancels a call that hangs, waits or is queued, and spares the cli
   seen();
   await assert.rejects(client.get(0, { signal: AbortSignal.abort() }), { name: "AbortError" });
   assert.equal(text(await client.get(1)), "birch");
-  assert.equal(seen(), "query 200");
+  // A call that was cancelled while it retried makes the next one ask for the info.
+  assert.match(seen(), /^(info 200, )?query 200$/);
 });
 
 test("a reply or a call past its limit is refused before anything is sent", async () => {

@@ -2,9 +2,19 @@
 
 from typing import Literal
 
-from gpir._native import Client, Info, connect
+from gpir._native import AsyncClient, Client, Info, connect, connect_async
 
-__all__ = ["Client", "Error", "ErrorKind", "FieldType", "Info", "Mode", "connect"]
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Error",
+    "ErrorKind",
+    "FieldType",
+    "Info",
+    "Mode",
+    "connect",
+    "connect_async",
+]
 
 Mode = Literal["auto", "stateless", "stored-keys"]
 
@@ -13,8 +23,11 @@ FieldType = Literal["text", "hex", "base64", "bytes"]
 ErrorKind = Literal[
     "usage",
     "connection",
+    "deadline",
+    "cancelled",
     "refused",
     "malformed",
+    "pin-mismatch",
     "out-of-range",
     "checksum",
     "secret-discarded",

@@ -1,9 +1,10 @@
 //! Converts arguments from Python, and results and errors to Python.
 
-use gpir::{Field, Key, Row};
+use gpir::{Field, Key, Layout, Row};
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyBool, PyByteArray, PyBytes, PyDict, PyString};
+use pyo3::types::{IntoPyDict, PyBool, PyByteArray, PyBytes, PyList, PyString};
+use std::time::Duration;
 
 pyo3::import_exception!(gpir, Error);
 
@@ -33,12 +34,20 @@ pub enum OwnedKey {
 }
 
 impl OwnedKey {
-    pub fn as_key(&self) -> Key<'_> {
+    fn as_key(&self) -> Key<'_> {
         match self {
             Self::Text(text) => Key::Text(text),
             Self::Bytes(bytes) => Key::Bytes(bytes),
         }
     }
+}
+
+/// The keys of one call, as the Rust client takes them.
+pub fn borrow_keys<'a>(keys: &'a [OwnedKey], layout: &Layout) -> PyResult<Vec<Key<'a>>> {
+    if !layout.is_keyed() && keys.iter().any(|key| matches!(key, OwnedKey::Bytes(_))) {
+        return Err(PyTypeError::new_err("this database takes an index, not bytes"));
+    }
+    Ok(keys.iter().map(OwnedKey::as_key).collect())
 }
 
 pub fn to_key(value: &Bound<'_, PyAny>) -> PyResult<OwnedKey> {
@@ -58,17 +67,39 @@ pub fn to_limit(name: &str, bytes: Option<i64>) -> PyResult<Option<u64>> {
     bytes.map(|bytes| positive(bytes).ok_or_else(refusal)).transpose()
 }
 
-/// Converts rows to dicts. Column names are interned, so that rows share them: a server could make
-/// the names far longer than the fields.
-pub fn to_dicts<'py>(py: Python<'py>, rows: &[Row]) -> PyResult<Vec<Bound<'py, PyDict>>> {
-    let item = |(name, field)| {
-        let value = match field {
-            Field::Text(text) => PyString::new(py, text).into_any(),
-            Field::Bytes(bytes) => PyBytes::new(py, bytes).into_any(),
+/// Converts a timeout or a deadline in seconds.
+pub fn to_duration(name: &str, seconds: Option<f64>) -> PyResult<Option<Duration>> {
+    let positive =
+        |seconds| Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero());
+    let refusal = || raise(usage(&format!("the {name} must be a positive number of seconds")));
+    seconds.map(|seconds| positive(seconds).ok_or_else(refusal)).transpose()
+}
+
+/// One key's rows, which become a list of dicts.
+pub struct Rows(Vec<Row>);
+
+pub fn to_rows(found: gpir::Result<Vec<Vec<Row>>>) -> PyResult<Vec<Rows>> {
+    Ok(found.map_err(raise)?.into_iter().map(Rows).collect())
+}
+
+impl<'py> IntoPyObject<'py> for Rows {
+    type Target = PyList;
+    type Output = Bound<'py, PyList>;
+    type Error = PyErr;
+
+    /// Column names are interned, so that rows share them: a server could make the names far longer
+    /// than the fields.
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        let item = |(name, field)| {
+            let value = match field {
+                Field::Text(text) => PyString::new(py, text).into_any(),
+                Field::Bytes(bytes) => PyBytes::new(py, bytes).into_any(),
+            };
+            (PyString::intern(py, name), value)
         };
-        (PyString::intern(py, name), value)
-    };
-    rows.iter().map(|row| row.fields().map(item).into_py_dict(py)).collect()
+        let dicts = self.0.iter().map(|row| row.fields().map(item).into_py_dict(py));
+        PyList::new(py, dicts.collect::<PyResult<Vec<_>>>()?)
+    }
 }
 
 /// Checks and converts each value of a Python iterable.

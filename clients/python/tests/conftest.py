@@ -1,6 +1,7 @@
 """Test helpers: databases, real servers, and a proxy that can misbehave."""
 
 import os
+import pickle
 import signal
 import subprocess
 import threading
@@ -12,9 +13,20 @@ from pathlib import Path
 
 import pytest
 
+import gpir
+
 GPIR = os.environ.get("GPIR_BIN", "gpir")
 # Only a test that has already failed waits this long.
 PATIENCE = 120
+
+
+@contextmanager
+def fails(kind: gpir.ErrorKind, message: str, status: int | None = None) -> Iterator[None]:
+    with pytest.raises(gpir.Error, match=message) as caught:
+        yield
+    # An error must survive the way back from a process pool.
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.kind, error.status, str(error)) == (kind, status, str(caught.value))
 
 
 def build(database: Path, content: bytes, flags: str) -> Path:
@@ -31,9 +43,10 @@ class Server:
         token: str = "",
         preset: str = "compact",
         mode: str = "auto",
+        flags: str = "",
     ) -> None:
         command = [GPIR, "serve", *map(str, databases), "--listen", address, "--backend", "cpu"]
-        command += ["--preset", preset, "--mode", mode]
+        command += ["--preset", preset, "--mode", mode, *flags.split()]
         env = {name: value for name, value in os.environ.items() if name != "GPIR_TOKEN"}
         if token:
             env["GPIR_TOKEN"] = token
@@ -66,11 +79,14 @@ class Server:
 class Proxy(ThreadingHTTPServer):
     """A proxy that runs in Python, so a client that held the GIL would never get an answer."""
 
+    request_queue_size = 128
+
     def __init__(self, target: Server) -> None:
         super().__init__(("127.0.0.1", 0), Relay)
         self.target = target.address
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.alter_replies: Callable[[bytes], bytes] = lambda replies: replies
+        self.before_query: Callable[[], object] = lambda: None
         self.exchanges: list[str] = []
         self.saw_key_id = False
 
@@ -86,6 +102,8 @@ class Relay(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         sent = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.saw_key_id |= "gpir-key-id" in self.headers
+        if self.path.endswith("/query"):
+            self.server.before_query()
         onward = HTTPConnection(self.server.target)
         onward.request(self.command, self.path, sent, dict(self.headers))
         response = onward.getresponse()

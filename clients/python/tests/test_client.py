@@ -1,29 +1,18 @@
 import csv
 import os
-import pickle
 import signal
+import subprocess
 import threading
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pytest
-from conftest import PATIENCE, Proxy, Server, build, proxy_to
+from conftest import GPIR, PATIENCE, Proxy, Server, build, fails, proxy_to
 
 import gpir
 
 OUI = Path("/usr/share/ieee-data/oui.csv")
-
-
-@contextmanager
-def fails(kind: gpir.ErrorKind, message: str, status: int | None = None) -> Iterator[None]:
-    with pytest.raises(gpir.Error, match=message) as caught:
-        yield
-    # An error must survive the way back from a process pool.
-    error = pickle.loads(pickle.dumps(caught.value))
-    assert (error.kind, error.status, str(error)) == (kind, status, str(caught.value))
 
 
 @pytest.mark.parametrize("preset", ["compact", "scan"])
@@ -62,6 +51,15 @@ def test_binary_keys_and_values_are_bytes(tmp_path: Path) -> None:
         assert client.lookup_many(["ff00", bytearray(b"\xff\x00"), b"ff00"]) == [rows, rows, []]
         with fails("usage", "hex digits"):
             client.lookup("ff0")
+
+
+def test_the_info_names_an_encrypted_databases_public_key(server: Server, tmp_path: Path) -> None:
+    key = tmp_path / "key"
+    public_key = subprocess.check_output([GPIR, "keygen", "-o", key], text=True).strip()
+    database = build(tmp_path / "db", b"ash\n", f"--set --oprf-key {key}")
+    with Server(database, preset="scan", flags=f"--oprf-key {key}") as encrypted:
+        assert gpir.connect(encrypted.url).info.oprf_public_key == public_key
+    assert gpir.connect(f"{server.url}/set").info.oprf_public_key is None
 
 
 def test_a_call_past_a_limit_sends_nothing(proxy: Proxy) -> None:
@@ -109,6 +107,10 @@ def test_bad_arguments_are_refused_before_anything_is_sent(proxy: Proxy) -> None
     for timeout in [0, -1, float("nan")]:
         with fails("usage", "timeout"):
             gpir.connect(proxy.url, timeout=timeout)
+        with fails("usage", "the deadline must be a positive"):
+            gpir.connect(proxy.url, deadline=timeout)
+    with pytest.raises(TypeError, match="Event"):
+        client.get(0, cancel=wrong[1])
     for pad_to in [0, -1]:
         with fails("usage", "padding"):
             gpir.connect(proxy.url, pad_to=pad_to)
@@ -205,13 +207,27 @@ def test_ctrl_c_ends_a_call_at_once_and_leaves_the_client_usable(proxy: Proxy) -
     proxy.alter_replies = stall
     # A job in the background starts with SIGINT ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt), client:
+    with pytest.raises(KeyboardInterrupt):
         client.get(0)
     interrupted.set()
     assert client.get(1) == b"birch"
     assert waits == [True]
 
 
+def test_a_call_that_is_cancelled_or_out_of_time_sends_nothing(proxy: Proxy) -> None:
+    client, cancel = gpir.connect(f"{proxy.url}/lines"), threading.Event()
+    cancel.set()
+    with fails("cancelled", "cancelled"):
+        client.get(0, cancel=cancel)
+    with fails("cancelled", "cancelled"):
+        gpir.connect(proxy.url, cancel=cancel)
+    with fails("deadline", "the deadline passed"):
+        client.get(0, deadline=1e-9)
+    assert proxy.seen() == "info 200"
+    assert client.get(0, deadline=PATIENCE, cancel=threading.Event()) == b"ash"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_may_not_use_its_parents_client(server: Server) -> None:
     client = gpir.connect(f"{server.url}/lines")
     if (child := os.fork()) == 0:
