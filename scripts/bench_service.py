@@ -68,11 +68,12 @@ def random_bytes(total: int, seed: int) -> Iterator[bytes]:
 
 
 def describe(report: Report) -> str:
-    latency = report["latency_ms"]
+    latency, warm_up = report["latency_ms"], report["warm_up_latency_ms"]
+    start = f" (warm-up: at most {warm_up['max']:.0f} ms)" if warm_up else ""
     return (
         f"{report['qps']:,.0f} queries/s, median {latency['p50']:.1f} ms, "
-        f"p99 {latency['p99']:.1f} ms; {report['wrong']} wrong, {report['failed']} failed, "
-        f"{report['refused']} refused"
+        f"p99 {latency['p99']:.1f} ms{start}; {report['wrong']} wrong, "
+        f"{report['failed']} failed, {report['refused']} refused"
     )
 
 

@@ -143,6 +143,7 @@ fn a_rate_counts_latency_from_when_a_lookup_was_due() {
     assert_counts(&report, &[("verified", 10), ("late", 9)]);
     // Only the first reply was slow, but the others were due by 1 s and could not leave before 2 s.
     assert!(report["latency_ms"]["p50"].as_f64().unwrap() > 1000.0, "{report}");
+    assert!(report["warm_up_latency_ms"]["max"].is_f64(), "{report}");
 }
 
 #[test]

@@ -68,7 +68,8 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clients())]
     clients: Option<usize>,
     /// With --url, start this many lookups a second whatever the server does, and count latency
-    /// from when each was due [default: a client asks again as soon as it has its reply]
+    /// from when each was due, with that of a short warm-up shown apart [default: a client asks
+    /// again as soon as it has its reply]
     #[arg(long, value_name = "R", value_parser = rate)]
     rate: Option<f64>,
     /// With --url, how many seconds to send queries for [default: 10]

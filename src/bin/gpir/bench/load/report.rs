@@ -56,7 +56,9 @@ pub struct Tally {
     /// With a rate, lookups that found no free client when they were due.
     pub late: u64,
     #[serde(skip)]
-    pub latencies_ms: Vec<f32>,
+    latencies_ms: Vec<f32>,
+    #[serde(skip)]
+    warm_up_latencies_ms: Vec<f32>,
     /// The cause of the first failed request.
     #[serde(skip)]
     first_error: Option<String>,
@@ -72,6 +74,12 @@ impl Tally {
         self.decoded += u64::from(verdict == Verdict::DecodedRight);
         self.false_not_found += u64::from(verdict == Verdict::FalseNotFound);
         self.misses += u64::from(is_miss);
+    }
+
+    pub fn count_latency(&mut self, latency: Duration, is_warm_up: bool) {
+        let times =
+            if is_warm_up { &mut self.warm_up_latencies_ms } else { &mut self.latencies_ms };
+        times.push(latency.as_secs_f32() * 1e3);
     }
 
     /// Counts a request that failed with `error`, or else found the server busy. With `gives_up`,
@@ -107,6 +115,7 @@ pub struct Report {
     seconds: f64,
     qps: f64,
     latency_ms: Option<Latency>,
+    warm_up_latency_ms: Option<Latency>,
     #[serde(flatten)]
     traffic: Traffic,
     #[serde(flatten)]
@@ -139,6 +148,10 @@ impl Report {
         elapsed: Duration,
         mut tally: Tally,
     ) -> Self {
+        // A run with no later reply has only its warm-up to show.
+        if tally.latencies_ms.is_empty() {
+            tally.latencies_ms = std::mem::take(&mut tally.warm_up_latencies_ms);
+        }
         Self {
             preset: layout.preset().to_string(),
             mode: mode.to_string(),
@@ -149,6 +162,7 @@ impl Report {
             seconds: elapsed.as_secs_f64(),
             qps: tally.verified as f64 / elapsed.as_secs_f64(),
             latency_ms: Latency::of(&mut tally.latencies_ms),
+            warm_up_latency_ms: Latency::of(&mut tally.warm_up_latencies_ms),
             traffic: Traffic::of(layout, mode),
             tally,
         }
@@ -168,10 +182,13 @@ impl Report {
             0 => String::new(),
             count => format!("; {} verified", counted(count, "OPRF proof")),
         };
-        let latency =
+        let mut latency =
             self.latency_ms.as_ref().map_or("no replies".into(), |Latency { p50, p99, max }| {
                 format!("p50 {p50:.1} ms, p99 {p99:.1} ms, max {max:.1} ms")
             });
+        if let Some(Latency { max, .. }) = self.warm_up_latency_ms {
+            latency += &format!(" (in the warm-up, max {max:.1} ms)");
+        }
         let mut failures = format!("{busy} busy, {}, {stale} stale", counted(*errors, "error"));
         if self.traffic.key_bytes > 0 {
             failures += &format!(", {} of lost evaluation keys", counted(*uploads, "upload"));

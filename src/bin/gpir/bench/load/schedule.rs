@@ -5,6 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::time::Instant;
 
+/// The longest warm-up. In a shorter run it takes a tenth.
+const MAX_WARM_UP: Duration = Duration::from_secs(2);
+
 pub struct Schedule {
     load: Load,
     start: Instant,
@@ -34,6 +37,13 @@ impl Schedule {
         self.load.rate.is_some()
     }
 
+    /// Whether a lookup that is due then belongs to an open loop's warm-up. In that time each
+    /// connection is first used, and each query's first reply is decoded. Both slow the generator,
+    /// and in an open loop the lookups behind them would pile up.
+    pub fn is_warm_up(&self, due: Instant) -> bool {
+        self.is_open_loop() && due - self.start < MAX_WARM_UP.min(self.load.length / 10)
+    }
+
     /// The time since the start. With a rate, the last lookup may end up to one interval before the
     /// run does, and that idle time counts too.
     pub fn elapsed(&self) -> Duration {
@@ -49,6 +59,19 @@ mod tests {
         let schedule = Schedule::start(Load { clients: 1, rate, length: Duration::from_secs(1) });
         let take = |&ms: &u64| schedule.take(schedule.start + Duration::from_millis(ms));
         free_at_ms.iter().map(|ms| take(ms).map(|due| (due - schedule.start).as_millis())).collect()
+    }
+
+    #[test]
+    fn only_an_open_loop_warms_up_for_a_tenth_of_its_run_and_at_most_two_seconds() {
+        for (rate, seconds, warm_up_ms) in
+            [(Some(9.0), 5, 500), (Some(9.0), 60, 2000), (None, 5, 0)]
+        {
+            let schedule =
+                Schedule::start(Load { clients: 1, rate, length: Duration::from_secs(seconds) });
+            let is_warm_up =
+                |&ms: &u64| schedule.is_warm_up(schedule.start + Duration::from_millis(ms));
+            assert_eq!((0..5000).filter(is_warm_up).count(), warm_up_ms);
+        }
     }
 
     #[test]

@@ -87,7 +87,7 @@ impl User {
             }
             match self.look_up().await {
                 Some(answered) => {
-                    lock(&run.tally).latencies_ms.push(due.elapsed().as_secs_f32() * 1e3);
+                    lock(&run.tally).count_latency(due.elapsed(), run.schedule.is_warm_up(due));
                     run.checker.check(answered).await;
                 }
                 // Without a rate, nothing else would slow down a client whose every lookup fails.
