@@ -62,6 +62,38 @@ fn dummies_do_not_meet_a_malformed_value_under_hash_0() {
 }
 
 #[test]
+fn a_value_that_is_malformed_or_does_not_decrypt_fails_like_a_checksum() {
+    let (sandbox, key) = (Sandbox::new(), gpir::OprfKey::generate().unwrap());
+    let (path, input) = (sandbox.path("db"), &b"k\na\n"[..]);
+    for encrypted in [false, true] {
+        match encrypted {
+            true => Database::build_encrypted(
+                input,
+                Keying::by("k"),
+                gpir::Encryption::new(&key),
+                &path,
+            ),
+            false => Database::build(input, Format::Keyed(Keying::by("k")), &path),
+        }
+        .unwrap();
+        // The value starts after the header, the hash and the length.
+        let mut file = fs::read(&path).unwrap();
+        file[64 + 16 + 1] ^= 0x80;
+        let checksum = blake3::Hasher::new().update(&file[64..]).update(&file[..32]).finalize();
+        file[32..64].copy_from_slice(checksum.as_bytes());
+        fs::write(&path, file).unwrap();
+
+        let (mut honest, key) =
+            (Honest::of(&Database::open(&path).unwrap(), Preset::Scan), key.clone());
+        let mock = Mock::new(move |seen| match &*seen.path {
+            "/v1/oprf" => crate::support::http(200, key.evaluate(&seen.body).unwrap()),
+            _ => honest.answer(seen),
+        });
+        assert_eq!(connect(&mock.url).lookup("a").unwrap_err().kind(), "checksum");
+    }
+}
+
+#[test]
 fn an_index_out_of_range_does_not_hide_a_later_malformed_reply() {
     let (mut honest, reply_bytes) = (Honest::new("line", 10), layout("line", 10).reply_bytes());
     let mock = Mock::new(move |seen| {
