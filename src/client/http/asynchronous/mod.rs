@@ -6,10 +6,12 @@ mod transport;
 use super::RemoteOptions;
 use super::driver::{Deadline, DrivenCall, Driver, Next, Results};
 use crate::{Error, Key, Layout, Mode, Result, Row, Session};
+use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, panic};
+use std::{fmt, panic, thread};
+use tokio::sync::Semaphore;
 use tokio::time;
 use transport::Transport;
 
@@ -32,6 +34,9 @@ use transport::Transport;
 pub struct AsyncRemote {
     driver: Arc<Driver>,
     transport: Arc<Transport>,
+    /// A permit for each core, to make a request with. Without this limit, a burst of calls would
+    /// start hundreds of threads, which starve the timers and work on after their deadlines.
+    cores: Arc<Semaphore>,
     deadline: Option<Duration>,
 }
 
@@ -48,7 +53,13 @@ impl AsyncRemote {
     fn new(url: &str, options: &RemoteOptions) -> Result<Self> {
         let transport = Arc::new(Transport::new(url, options)?);
         let driver = Driver::new(&transport.endpoint.origin, options)?;
-        Ok(Self { driver, transport, deadline: options.deadline })
+        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        Ok(Self {
+            driver,
+            transport,
+            cores: Arc::new(Semaphore::new(cores)),
+            deadline: options.deadline,
+        })
     }
 
     /// A handle on the same client, each of whose calls has this [deadline](RemoteOptions::deadline).
@@ -115,8 +126,13 @@ impl AsyncRemote {
         let mut connection = self.transport.connection().await;
         let mut call = self.driver.call(start)?;
         while !call.has_all_replies() {
+            let core = self.cores.clone().acquire_owned().await.expect("it is never closed");
+            let advance = move || {
+                let _core = core;
+                Ok((call.advance()?, call))
+            };
             let next;
-            (next, call) = unblock(move || Ok((call.advance()?, call))).await?;
+            (next, call) = unblock(advance).await?;
             match next {
                 Next::Send(request) => {
                     deadline.check()?;
