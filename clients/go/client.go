@@ -7,6 +7,7 @@ package gpir
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"time"
 )
@@ -165,6 +166,8 @@ func (c *Client) run(ctx context.Context, start func() (*call, error)) (results,
 				lastFailure, err = response.failure(), call.receive(response)
 			case ctx.Err() != nil:
 				err = contextError(ctx, lastFailure)
+			case errors.As(failure, new(*Error)):
+				err = failure
 			default:
 				lastFailure, err = failure, call.fail(failure, mayRetry(failure))
 			}

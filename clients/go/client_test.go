@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/cookiejar"
 	"net/http/httptest"
@@ -277,4 +278,42 @@ func TestCloseLetsACallFinishAndRefusesTheNext(t *testing.T) {
 	checkFailure(t, err, gpir.KindUsage, "closed")
 	_, err = client.Info()
 	checkFailure(t, err, gpir.KindUsage, "closed")
+}
+
+func TestACallThatOutlastsCloseLeavesNoConnection(t *testing.T) {
+	clients, closed := make(chan *gpir.Client, 1), make(chan struct{}, 16)
+	proxy := reverseProxy(t, serve(t, trees))
+	front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if path.Base(r.URL.Path) == "keys" {
+			(<-clients).Close()
+		}
+		proxy.ServeHTTP(w, r)
+	}))
+	var opened atomic.Int32
+	front.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		switch state {
+		case http.StateNew:
+			opened.Add(1)
+		case http.StateClosed:
+			closed <- struct{}{}
+		}
+	}
+	front.Start()
+	defer front.Close()
+	client, err := gpir.Connect(background, front.URL, &gpir.Options{Mode: gpir.StoredKeys})
+	check(t, err)
+	clients <- client
+	checkHeight(t, client, "elm", "40")
+	for range opened.Load() {
+		select {
+		case <-closed:
+		case <-time.After(30 * time.Second):
+			t.Fatal("a connection is still open")
+		}
+	}
+}
+
+func TestAURLThatGoRefusesIsAUsageError(t *testing.T) {
+	_, err := gpir.Connect(background, serve(t, trees)+"/50%off", nil)
+	checkFailure(t, err, gpir.KindUsage, "invalid URL escape")
 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -43,7 +44,8 @@ func (r response) failure() error {
 type transport struct {
 	client http.Client
 	// isOwn reports whether the connections are gpir's alone, and not the caller's.
-	isOwn bool
+	isOwn    bool
+	isClosed atomic.Bool
 }
 
 func newTransport(session *session, options *Options) (*transport, error) {
@@ -90,6 +92,7 @@ func parseProxy(text string) (*url.URL, error) {
 }
 
 func (t *transport) close() {
+	t.isClosed.Store(true)
 	if t.isOwn {
 		t.client.CloseIdleConnections()
 	}
@@ -105,6 +108,10 @@ func (t *transport) send(ctx context.Context, r request) (response, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, r.timeout, timeoutError(r.timeout))
 	defer cancel()
 	answer, err := t.exchange(ctx, r)
+	// A request from a call that outlasts its client has put a connection back in the pool.
+	if t.isClosed.Load() {
+		t.close()
+	}
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -118,7 +125,7 @@ func (t *transport) send(ctx context.Context, r request) (response, error) {
 func (t *transport) exchange(ctx context.Context, r request) (response, error) {
 	sent, err := http.NewRequestWithContext(ctx, r.method, r.url, bytes.NewReader(r.body))
 	if err != nil {
-		return response{}, err
+		return response{}, usageError(fmt.Sprint("the URL is not valid: ", errors.Unwrap(err)))
 	}
 	sent.Header = r.header
 	received, err := t.client.Do(sent)
