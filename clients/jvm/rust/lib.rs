@@ -47,6 +47,11 @@ impl Client {
         Ok(Info::of(&self.remote()?))
     }
 
+    /// A handle on the same client, which stays open when this one is disconnected.
+    fn share(&self) -> Result<Arc<Self>, Failure> {
+        Ok(Arc::new(Self { remote: Mutex::new(Some(self.remote()?)) }))
+    }
+
     /// The records at some indices, in that order, and all from one version of the database.
     async fn get(&self, indices: Vec<i64>) -> Result<Vec<Vec<u8>>, Failure> {
         let indices = indices.into_iter().map(u64::try_from).collect::<Result<Vec<_>, _>>();

@@ -7,6 +7,7 @@ import gpir.Info
 import gpir.Mode
 import gpir.Options
 import gpir.Row
+import kotlinx.coroutines.CoroutineStart
 import kotlinx.coroutines.Dispatchers
 import kotlinx.coroutines.async
 import kotlinx.coroutines.awaitAll
@@ -116,6 +117,18 @@ class ApiTest {
         repeat(2) { client.close() }
         assertFails(ErrorKind.USAGE, "closed") { client.lookup("00") }
         assertFails(ErrorKind.USAGE, "closed") { client.info }
+    }
+
+    @Test
+    fun aCallThatHasStartedOutlastsClose() {
+        runBlocking {
+            repeat(10) {
+                val client = Client.connect(url)
+                val call = async(start = CoroutineStart.UNDISPATCHED) { client.lookup("00") }
+                client.close()
+                assertEquals(emptyList<Row>(), call.await())
+            }
+        }
     }
 
     @Test

@@ -31,13 +31,17 @@ public class Client private constructor(
     public suspend fun get(index: Long): ByteArray = getMany(index).single()
 
     /** The records at some indices, in that order, and all from one version of the database. */
-    public suspend fun getMany(vararg indices: Long): List<ByteArray> = callNative { native.get(indices.asList()) }
+    public suspend fun getMany(vararg indices: Long): List<ByteArray> = call { it.get(indices.asList()) }
 
     /** Refuses new calls. When those under way have ended, the connections close and any secret in memory is wiped. */
     override fun close(): Unit = native.disconnect()
 
     private suspend fun rows(keys: List<Value>): List<List<Row>> =
-        callNative { native.lookup(keys) }.map { found -> found.rows.map { Row(found.columns, it) } }
+        call { it.lookup(keys) }.map { found -> found.rows.map { Row(found.columns, it) } }
+
+    /** A call takes a handle of its own before it first suspends, so that a later [close] cannot refuse it. */
+    private suspend fun <T> call(body: suspend (gpir.ffi.Client) -> T): T =
+        translateErrors { native.share() }.use { own -> callNative { body(own) } }
 
     public companion object {
         /** Fetches the layout of the database at an http or https URL. */
