@@ -13,6 +13,7 @@ use blocking::Client;
 use convert::{raise, to_duration, to_limit, usage};
 use gpir::RemoteOptions;
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 use std::path::PathBuf;
 
 /// Defines a function that takes a URL, every option and any further keyword arguments, and passes
@@ -30,7 +31,7 @@ macro_rules! connect_function {
         fn $name(
             py: Python<'_>,
             url: String,
-            token: Option<String>,
+            token: Option<Bound<'_, PyString>>,
             key_dir: Option<PathBuf>,
             ca_cert: Option<PathBuf>,
             timeout: Option<f64>,
@@ -45,7 +46,10 @@ macro_rules! connect_function {
         ) -> PyResult<$result> {
             let options = || {
                 let mut options = RemoteOptions::default();
-                (options.token, options.key_dir, options.ca_cert) = (token, key_dir, ca_cert);
+                // Python's own error for bad Unicode would hold the token. The client refuses the
+                // replacement characters instead.
+                options.token = token.map(|token| token.to_string_lossy().into_owned());
+                (options.key_dir, options.ca_cert) = (key_dir, ca_cert);
                 options.timeout = to_duration("timeout", timeout)?.unwrap_or(options.timeout);
                 options.deadline = to_duration("deadline", deadline)?;
                 let negative = |_| raise(usage("the padding is negative"));

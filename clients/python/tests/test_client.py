@@ -85,6 +85,12 @@ def test_threads_share_a_client(proxy: Proxy) -> None:
         client.get(0)
 
 
+def test_a_token_of_bad_unicode_is_refused_and_not_shown(proxy: Proxy) -> None:
+    with pytest.raises(gpir.Error, match="token") as refusal:
+        gpir.connect(f"{proxy.url}/lines", token="hunter2\udcff")
+    assert refusal.value.kind == "usage" and "hunter2" not in repr(refusal.value)
+
+
 def test_bad_arguments_are_refused_before_anything_is_sent(proxy: Proxy) -> None:
     client = gpir.connect(f"{proxy.url}/lines")
     for index in [-1, 2**64]:
