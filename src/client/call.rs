@@ -13,6 +13,8 @@ use std::time::Duration;
 /// The shortest wait before a retry. It doubles with each wait in a row.
 const FIRST_WAIT: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// The longest wait for a rate limit that the call's own earlier requests have reached.
+const LONGEST_PACING: Duration = Duration::from_secs(3600);
 
 /// The state of one call, from `Session::start` to its last step.
 #[derive(Default)]
@@ -37,6 +39,8 @@ pub struct Call {
     pub uploads_seen: u64,
     /// The call's claim to send a request on behalf of its siblings.
     pub claim: Claim,
+    /// Whether the server has answered an OPRF request or a query, and so may have charged a quota.
+    pub is_charged: bool,
     /// Waits since the last reply.
     pub waits: u32,
     /// The bytes of the evaluation keys, OPRF requests and queries sent so far, and of the replies that they asked
@@ -94,5 +98,39 @@ impl Call {
         // session stops retrying at `MAX_WAITS`, which is 6.
         self.wait = Some(retry_after.unwrap_or_default().clamp(least, LONGEST_WAIT));
         self.waits += 1;
+    }
+
+    /// Like [`back_off`](Self::back_off), for status 429. One request can put a slow rate into debt
+    /// for minutes, and giving up would lose the quota that it has spent. So the first wait after a
+    /// reply may be `LONGEST_WAIT` for each of the call's lookups.
+    pub fn keep_pace(&mut self, retry_after: Option<Duration>) {
+        let follows_reply = self.is_charged && self.waits == 0;
+        self.back_off(retry_after);
+        if follows_reply {
+            let longest = LONGEST_WAIT * self.count.try_into().unwrap_or(u32::MAX);
+            let asked = retry_after.map(|asked| asked.min(longest).min(LONGEST_PACING));
+            self.wait = self.wait.max(asked);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_first_wait_after_a_reply_grows_with_the_call() {
+        let waits = |is_charged, count, asked| {
+            let mut call = Call { is_charged, count, ..Call::default() };
+            [(); 2].map(|()| {
+                call.keep_pace(Some(Duration::from_secs(asked)));
+                call.wait.unwrap().as_secs()
+            })
+        };
+        assert_eq!(waits(false, 100, 124), [10, 10]);
+        assert_eq!(waits(true, 1, 124), [10, 10]);
+        assert_eq!(waits(true, 100, 124), [124, 10]);
+        assert_eq!(waits(true, 100, u64::MAX), [1000, 10]);
+        assert_eq!(waits(true, 10_000, u64::MAX), [3600, 10]);
     }
 }

@@ -308,11 +308,11 @@ impl Session {
             }),
             (200, Some(Pending::OprfRound)) => {
                 call.oprf.receive(&response.body)?;
-                call.waits = 0;
+                (call.waits, call.is_charged) = (0, true);
             }
             (200, Some(Pending::Queries { count, framing })) => {
                 call.replies.extend(response.split(framing, count)?);
-                call.waits = 0;
+                (call.waits, call.is_charged) = (0, true);
             }
             // The database has changed, and the body is its new layout.
             (409, Some(Pending::KeyUpload | Pending::OprfRound | Pending::Queries { .. }))
@@ -342,8 +342,9 @@ impl Session {
                 self.update_keys(|keys| keys.must_upload |= keys.uploads == call.uploads_seen);
                 call.uploads += 1;
             }
+            (429, _) if call.waits < MAX_WAITS => call.keep_pace(response.retry_after()),
             // The server is busy, or a proxy cannot reach it.
-            (429 | 502..=504, _) if call.waits < MAX_WAITS => call.back_off(response.retry_after()),
+            (502..=504, _) if call.waits < MAX_WAITS => call.back_off(response.retry_after()),
             _ => return Err(response.refusal()),
         }
         Ok(())
