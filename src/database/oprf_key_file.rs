@@ -7,12 +7,15 @@ use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
 use zeroize::Zeroizing;
 
-/// Precedes the seed. It keeps a public key or a token from being taken for a secret key.
-const LABEL: &str = "gpir-oprf-secret-key-1:";
 /// No more of a file is read. A key takes 178 bytes even in UTF-16.
 const MAX_FILE_BYTES: usize = 1024;
 
 impl OprfKey {
+    /// Precedes the seed in a key's file. It keeps a public key or a token from being taken for a
+    /// secret key.
+    #[doc(hidden)]
+    pub const LABEL: &str = "gpir-oprf-secret-key-1:";
+
     /// Reads a file that [`save`](Self::save) wrote. A byte-order mark and outer white space do not
     /// matter. If other users may read or write the file, that is logged as a warning.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
@@ -33,7 +36,7 @@ impl OprfKey {
     /// An error is the text that follows the file's name in a message. It never quotes the file.
     fn parse(bytes: &[u8]) -> Result<Self, &'static str> {
         let text = Zeroizing::new(encoding_rs::UTF_8.decode(bytes).0.into_owned());
-        let digits = text.trim().strip_prefix(LABEL).ok_or(
+        let digits = text.trim().strip_prefix(Self::LABEL).ok_or(
             "is not an OPRF secret key: give the file that `gpir keygen -o FILE` wrote, and not \
              the public key that it printed",
         )?;
@@ -49,7 +52,7 @@ impl OprfKey {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let digits = Zeroizing::new(hex::encode(&self.seed[..]));
-        let line = Zeroizing::new([LABEL, &digits, "\n"].concat());
+        let line = Zeroizing::new([Self::LABEL, &digits, "\n"].concat());
         let write = || {
             // A temporary file has permissions 0600 from the start.
             let mut file = tempfile::NamedTempFile::new_in(replace::folder(path))?;

@@ -3,7 +3,7 @@
 use super::access;
 use super::file::{HEADER_BYTES, Header, Sink};
 use super::stamp::Stamp;
-use crate::{Error, Result};
+use crate::{Error, OprfKey, Result};
 use same_file::Handle;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Seek, Write};
@@ -90,6 +90,11 @@ pub fn write<T>(
     if old.as_ref().is_some_and(|old| !old.is_file()) {
         return Err(Error::Usage(format!(
             "cannot write {path:?}: it exists and is not a regular file"
+        )));
+    }
+    if old.is_some() && OprfKey::load(path).is_ok() {
+        return Err(Error::Usage(format!(
+            "{path:?} is an OPRF key; give the database another name"
         )));
     }
     let folder = folder(path);

@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<()> {
     let without_keys = args.record_size.map_or(Format::Lines, Format::Records);
     let format = keying.map_or(without_keys, Format::Keyed);
     let summary =
-        encryption::with_key(args.oprf_key.as_deref(), db, Some(&args.input), |encryption| {
+        encryption::with_key(args.oprf_key.as_deref(), Some(&args.input), |encryption| {
             build(args, format, encryption)
         })?;
     summary.notes.iter().for_each(output::note);

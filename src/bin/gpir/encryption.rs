@@ -6,17 +6,14 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::path::Path;
 
 /// Runs `write` with the key in `key_file`, if there is one. The encryption draws a progress bar,
-/// if standard error is a terminal. `db` is the file that `write` replaces, and `input` the file or
-/// folder that it stores.
+/// if standard error is a terminal. `input` is the file or folder that `write` stores.
 pub fn with_key<T>(
     key_file: Option<&Path>,
-    db: &Path,
     input: Option<&Path>,
     write: impl FnOnce(Option<Encryption>) -> Result<T>,
 ) -> Result<T> {
     let Some(key_file) = key_file else { return write(None) };
     let key = OprfKey::load(key_file)?;
-    ensure!(!is_within(key_file, db), "{db:?} is the OPRF key; give the database another name");
     if let Some(input) = input {
         ensure!(
             !is_within(key_file, input),

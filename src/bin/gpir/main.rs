@@ -21,6 +21,7 @@ mod parse;
 #[path = "../../plural.rs"]
 mod plural;
 mod reading;
+mod secrets;
 mod serve;
 mod shapes;
 mod sharding;
@@ -71,10 +72,12 @@ fn main() -> ExitCode {
         // SAFETY: no other thread has started.
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
-    run(Command::parse()).unwrap_or_else(|error| {
-        output::note(format_args!("error: {error:#}"));
-        ExitCode::from(2)
-    })
+    secrets::expect_none_in_arguments().and_then(|()| run(Command::parse())).unwrap_or_else(
+        |error| {
+            output::note(secrets::redact(&format!("error: {error:#}")));
+            ExitCode::from(2)
+        },
+    )
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {

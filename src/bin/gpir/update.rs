@@ -39,7 +39,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let old_layout = cost::layout_before_update(&args.db);
     let (key_file, input) = (args.oprf_key.as_deref(), args.upsert.as_deref());
-    let summary = encryption::with_key(key_file, &args.db, input, |encryption| {
+    let summary = encryption::with_key(key_file, input, |encryption| {
         let mut changes = args.reading.changes();
         (changes.folder, changes.encryption) = (folder, encryption);
         changes.upserts = upserts.as_ref().map(|input| Box::new(input.reader()) as _);

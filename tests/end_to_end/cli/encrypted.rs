@@ -76,9 +76,27 @@ fn a_missing_wrong_or_needless_key_is_an_error() {
 #[test]
 fn a_build_neither_replaces_its_key_nor_stores_it() {
     let (shell, _) = encrypted();
-    shell.refuses("build input -o ./key --key tree --oprf-key key", "is the OPRF key");
+    shell.refuses("build input -o ./key --key tree --oprf-key key", "is an OPRF key");
+    shell.refuses("build input -o key --key tree", "is an OPRF key");
     shell.refuses("build . -o files --files --oprf-key key", "holds the OPRF key");
     shell.ok("update db --upsert input --oprf-key key");
+}
+
+#[test]
+fn no_error_quotes_a_secret_key() {
+    let (shell, _) = encrypted();
+    let key = fs::read_to_string(shell.path("key")).unwrap();
+    let (key, digits) = (key.trim(), key.split_once(':').unwrap().1);
+    for args in [
+        format!("get db --key alder --oprf-key {key}"),
+        format!("get db --key alder --oprf-public-key={key}"),
+        "build key -o other --key tree".into(),
+    ] {
+        let output = shell.command(&args).output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert!(error.contains("secret") && !error.contains(&digits[..8]), "{error}");
+    }
 }
 
 #[test]
