@@ -160,14 +160,6 @@ impl HostedDatabase {
             old.file = source.file;
             return Ok(());
         }
-        // A build that forgot its key would give the whole database away, which cannot be undone.
-        let was_encrypted = loaded.as_ref().is_some_and(|old| old.oprf_key().is_some());
-        if was_encrypted && source.database.oprf_public_key().is_none() {
-            return Err(Error::Usage(format!(
-                "{path:?} is no longer encrypted; build it with --oprf-key, or restart the server \
-                 to let its clients read all of it"
-            )));
-        }
         let source = loader.oprf_keys.attach(&self.name, source)?;
         let replaced = loaded.as_ref().map_or(0, |old| old.running.device_bytes);
         let running = match self.load(loader, &source, OtherMemory { reserved: 0, replaced }) {

@@ -3,7 +3,7 @@
 use super::lock;
 use super::source::{Source, files_in};
 use crate::{Error, OprfKey, OprfPublicKey, Result};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use tracing::warn;
@@ -14,11 +14,17 @@ pub struct OprfKeys {
     /// Key files, and folders of `*.key` files.
     paths: Vec<PathBuf>,
     by_file: Mutex<BTreeMap<PathBuf, OprfKey>>,
+    /// Every name that an encrypted database has had since the start.
+    encrypted_names: Mutex<HashSet<String>>,
 }
 
 impl OprfKeys {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        let keys = Self { paths: paths.into(), by_file: Mutex::default() };
+        let keys = Self {
+            paths: paths.into(),
+            by_file: Mutex::default(),
+            encrypted_names: Mutex::default(),
+        };
         let first_error = keys.reload().into_iter().next();
         first_error.map_or(Ok(keys), Err)
     }
@@ -81,6 +87,13 @@ impl OprfKeys {
     /// Gives an encrypted database its key, or refuses it. `name` is the one it is served under.
     pub fn attach(&self, name: &str, source: Source) -> Result<Source> {
         let Some(public_key) = source.database.oprf_public_key() else {
+            // A build that forgot its key would give the whole database away, which cannot be undone.
+            if lock(&self.encrypted_names).contains(name) {
+                return Err(Error::Usage(format!(
+                    "{name:?} is no longer encrypted; build it with --oprf-key, or restart the \
+                     server to let its clients read all of it"
+                )));
+            }
             if !self.paths.is_empty() {
                 warn!("{name:?} is not encrypted, so its clients can read all of it");
             }
@@ -96,6 +109,7 @@ impl OprfKeys {
                 "{name:?} is encrypted under the OPRF public key {public_key}, and {problem}"
             ))
         })?;
+        lock(&self.encrypted_names).insert(name.into());
         Ok(Source { oprf_key: Some(key), ..source })
     }
 }

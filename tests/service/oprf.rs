@@ -196,6 +196,19 @@ fn the_old_pair_serves_until_a_new_database_and_its_key_are_both_there() {
 }
 
 #[test]
+fn a_plain_database_cannot_take_the_name_of_a_removed_encrypted_one() {
+    let folder = Folder::new();
+    std::fs::create_dir(folder.path("all")).unwrap();
+    folder.encrypt("all/db.gpir", "first", &folder.keygen("key"));
+    let served = folder.serve("all --oprf-key key");
+    std::fs::remove_file(folder.path("all/db.gpir")).unwrap();
+    served.reload("reloaded");
+    folder.build("all/db.gpir", "plain", 1);
+    served.reload("is no longer encrypted");
+    assert_eq!(served.get("/db.gpir/v1/info").status, 503);
+}
+
+#[test]
 fn no_lookup_is_wrong_while_the_key_changes() {
     let folder = Folder::new();
     folder.encrypt("db", "0", &folder.keygen("key"));
