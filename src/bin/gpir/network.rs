@@ -22,9 +22,10 @@ pub struct Network {
 impl Network {
     pub fn options(&self) -> Result<RemoteOptions> {
         let token = match &self.token_file {
-            Some(path) => Some(
-                std::fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"))?,
-            ),
+            Some(path) => {
+                let bytes = std::fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
+                Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+            }
             None => std::env::var_os("GPIR_TOKEN")
                 .filter(|token| !token.is_empty())
                 .map(|token| token.into_string().map_err(|_| anyhow!("GPIR_TOKEN is not UTF-8")))

@@ -34,7 +34,11 @@ impl Credentials {
 
     pub fn read_token(&self, options: &ServiceOptions) -> Result<()> {
         let hash = match (&options.token_file, &options.token) {
-            (Some(path), _) => hash_token(&read(path)?, &format!("the token in {path:?}"))?,
+            (Some(path), _) => {
+                let bytes = read(path)?;
+                let text = encoding_rs::UTF_8.decode(&bytes).0;
+                hash_token(text.as_bytes(), &format!("the token in {path:?}"))?
+            }
             (None, Some(token)) => hash_token(token.as_bytes(), "the token")?,
             (None, None) => return Ok(()),
         };

@@ -75,12 +75,14 @@ impl App {
     pub fn reload(&self, is_due: impl Fn(&Path) -> bool) -> Result<()> {
         let options = &self.catalog.loader.options;
         let mut failures = Vec::new();
-        if options.token_file.as_deref().is_some_and(&is_due)
+        // A pipe gives its tokens only once, and opening it again would wait for a writer.
+        let is_due_file = |path: &Path| is_due(path) && (path.is_file() || !path.exists());
+        if options.token_file.as_deref().is_some_and(is_due_file)
             && let Err(cause) = self.credentials.read_token(options)
         {
             failures.push(Failure::keeping("token", cause));
         }
-        let are_tokens_due = options.tokens.as_deref().is_some_and(&is_due);
+        let are_tokens_due = options.tokens.as_deref().is_some_and(is_due_file);
         if are_tokens_due && let Err(cause) = self.credentials.read_named_tokens(options) {
             failures.push(Failure::keeping("tokens", cause));
         }

@@ -69,7 +69,9 @@ impl Tokens {
         let token = |entry: Entry| (entry.hash, Arc::new(self.token(entry, history)));
         let valid = ByHash::from_iter(entries.into_iter().map(token));
         self.metrics.note_reload(valid.len());
+        let count = valid.len();
         *lock(&self.valid) = Arc::new(valid);
+        tracing::info!(tokens = count, "the token file is in force");
         Ok(())
     }
 
