@@ -47,6 +47,8 @@ mod select;
 
 #[cfg(feature = "server")]
 mod backend;
+#[cfg(any(feature = "service", feature = "async"))]
+mod cores;
 #[cfg(feature = "server")]
 mod database;
 #[cfg(feature = "server")]

@@ -2,8 +2,8 @@
 
 use super::body::READ_BUFFER_BYTES;
 use super::{App, routes};
-use crate::Result;
 use crate::service::cannot;
+use crate::{Result, cores};
 use axum::Router;
 use axum::http::Request;
 use hyper::server::conn::http1;
@@ -12,7 +12,6 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::num::NonZeroUsize;
 use std::pin::pin;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -72,7 +71,7 @@ impl Listener {
         let port = Port {
             address: options.listen,
             router: routes::router(app.clone(), options)?,
-            threads: thread::available_parallelism().map_or(1, NonZeroUsize::get),
+            threads: cores::count(),
             max_connections: options.max_connections,
             for_clients: true,
         };

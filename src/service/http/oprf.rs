@@ -5,13 +5,12 @@ use super::App;
 use super::guard::RequestContext;
 use super::routes::RequestedDatabase;
 use super::tokens::{Charge, Work};
+use crate::cores;
 use crate::service::refusal::Refusal;
 use crate::{Error, OprfKey};
 use axum::Extension;
 use axum::extract::State;
-use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::thread;
 use std::time::Instant;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
@@ -27,8 +26,7 @@ pub struct Backlog(Arc<Semaphore>);
 
 impl Backlog {
     pub fn new() -> Self {
-        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        Self(Arc::new(Semaphore::new(cores * BACKLOG_PER_CORE)))
+        Self(Arc::new(Semaphore::new(cores::count() * BACKLOG_PER_CORE)))
     }
 
     fn reserve(&self, elements: usize) -> Result<OwnedSemaphorePermit, Refusal> {

@@ -5,12 +5,11 @@ mod transport;
 
 use super::RemoteOptions;
 use super::driver::{Deadline, DrivenCall, Driver, Next, Results};
-use crate::{Error, Key, Layout, Mode, Result, Row, Session};
-use std::num::NonZeroUsize;
+use crate::{Error, Key, Layout, Mode, Result, Row, Session, cores};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, panic, thread};
+use std::{fmt, panic};
 use tokio::sync::Semaphore;
 use tokio::time;
 use transport::Transport;
@@ -53,11 +52,10 @@ impl AsyncRemote {
     fn new(url: &str, options: &RemoteOptions) -> Result<Self> {
         let transport = Arc::new(Transport::new(url, options)?);
         let driver = Driver::new(&transport.endpoint.origin, options)?;
-        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
         Ok(Self {
             driver,
             transport,
-            cores: Arc::new(Semaphore::new(cores)),
+            cores: Arc::new(Semaphore::new(cores::count())),
             deadline: options.deadline,
         })
     }
