@@ -1,7 +1,7 @@
 //! The OPRF keys that the operator gave, and which of them a database takes.
 
 use super::lock;
-use super::source::{Source, files_in};
+use super::source::{Source, files_in, is_pipe};
 use crate::{Error, OprfKey, OprfPublicKey, Result};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -33,8 +33,7 @@ impl OprfKeys {
     pub fn reload(&self) -> Vec<Error> {
         let (mut keys, mut errors) = (lock(&self.by_file).clone(), Vec::new());
         for path in &self.paths {
-            // A pipe gives its key only once.
-            if keys.contains_key(path) && path.exists() && !path.is_file() {
+            if keys.contains_key(path) && is_pipe(path) {
                 continue;
             }
             let Ok(files) = files_at(path).map_err(|cause| errors.push(cause)) else { continue };

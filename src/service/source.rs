@@ -41,6 +41,12 @@ pub fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// Whether `path` leads to a pipe or a terminal. A reload leaves such a path alone: it has given its
+/// content already, and opening it again could wait for a writer.
+pub fn is_pipe(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
 /// The files in a folder that have this extension, sorted by name.
 ///
 /// Hidden files are left out, since `rsync` and macOS keep partial files and metadata under such

@@ -1,6 +1,6 @@
 //! Encrypted databases: the OPRF's route, what it charges, and its keys at a start and a reload.
 
-use crate::support::{Folder, Served, eventually};
+use crate::support::{Folder, Served, eventually, pipe_of};
 use crate::tokens::{ACME, BIRCH, Customer, avoid_midnight};
 use gpir::{Database, Encryption, Key, Keying, Layout, OprfKey, OprfRound};
 use gpir::{Remote, RemoteOptions, Service, ServiceOptions};
@@ -261,9 +261,7 @@ fn a_key_from_a_pipe_outlives_a_reload() {
     let folder = Folder::new();
     let key = folder.keygen("key");
     folder.encrypt("db", "old", &key);
-    let (reader, mut writer) = std::io::pipe().unwrap();
-    std::io::Write::write_all(&mut writer, &fs::read(folder.path("key")).unwrap()).unwrap();
-    drop(writer);
+    let reader = pipe_of(fs::read(folder.path("key")).unwrap());
     let served = folder.spawn(folder.command("db --oprf-key /dev/stdin").stdin(reader));
     folder.encrypt("db", "new", &key);
     served.reload("reloaded");

@@ -1,6 +1,7 @@
 //! The token, TLS, and what the log holds.
 
-use crate::support::{Folder, Served, key_id};
+use crate::support::{Folder, Served, key_id, pipe_of};
+use std::fs;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 fn status(served: &Served, authorization: &str) -> u16 {
@@ -35,6 +36,32 @@ fn a_token_guards_all_but_health_and_is_reread() {
 }
 
 #[test]
+fn a_token_file_that_has_become_a_folder_fails_the_reload() {
+    let folder = Folder::new();
+    folder.write("token", "sesame");
+    let served = folder.serve("db --token-file token");
+    fs::remove_file(folder.path("token")).unwrap();
+    fs::create_dir(folder.path("token")).unwrap();
+    served.reload("reload failed, keeping the old token");
+    assert_eq!([status(&served, "Bearer sesame"), status(&served, "Bearer x")], [200, 401]);
+}
+
+#[test]
+#[cfg_attr(not(unix), ignore = "needs /dev/stdin")]
+fn tokens_from_a_pipe_outlive_a_reload() {
+    let (folder, token) = (Folder::new(), "0123456789abcdef0123456789abcdef");
+    for (flag, text) in
+        [("--token-file", token.into()), ("--tokens", format!("name,token\nacme,{token}\n"))]
+    {
+        let mut command = folder.command(&format!("db {flag} /dev/stdin"));
+        let served = folder.spawn(command.stdin(pipe_of(text)));
+        served.reload("reloaded");
+        assert_eq!(status(&served, &format!("Bearer {token}")), 200, "{flag}");
+        assert_eq!(status(&served, "Bearer x"), 401, "{flag}");
+    }
+}
+
+#[test]
 fn a_token_comes_from_the_environment_and_must_be_usable() {
     let folder = Folder::new();
     let served = folder.spawn(folder.command("db").env("GPIR_TOKEN", "sesame"));
@@ -57,14 +84,26 @@ fn certify(folder: &Folder, key_file: &str) -> TlsConfig {
     config.root_certs(RootCerts::new_with_certs(&[root])).build()
 }
 
+fn reaches(served: &Served, tls: &TlsConfig) -> bool {
+    served.try_call(tls.clone(), "/v1/info", &[], None).is_ok_and(|answer| answer.status == 200)
+}
+
+#[test]
+#[cfg_attr(not(unix), ignore = "needs /dev/stdin")]
+fn a_private_key_from_a_pipe_outlives_a_reload() {
+    let folder = Folder::new();
+    let tls = certify(&folder, "key");
+    let key = pipe_of(fs::read(folder.path("key")).unwrap());
+    let served = folder.spawn(folder.command("db --tls-cert cert --tls-key /dev/stdin").stdin(key));
+    served.reload("reloaded");
+    assert!(reaches(&served, &tls));
+}
+
 #[test]
 fn tls_serves_and_its_certificate_is_reread() {
     let folder = Folder::new();
     let first = certify(&folder, "key");
     let mut served = folder.serve("db --tls-cert cert --tls-key key");
-    let reaches = |served: &Served, tls: &TlsConfig| {
-        served.try_call(tls.clone(), "/v1/info", &[], None).is_ok_and(|answer| answer.status == 200)
-    };
     assert!(served.url.starts_with("https://") && reaches(&served, &first));
 
     certify(&folder, "mislaid");

@@ -2,7 +2,7 @@
 
 use gpir::{Client, Database, Format, Layout, Lookup};
 use serde_json::Value;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
 use std::net::TcpStream;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -24,6 +24,13 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "it never happened");
         thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// A pipe that holds these few bytes, for a server to read as `/dev/stdin`.
+pub fn pipe_of(bytes: impl AsRef<[u8]>) -> PipeReader {
+    let (reader, mut writer) = io::pipe().unwrap();
+    writer.write_all(bytes.as_ref()).unwrap();
+    reader
 }
 
 pub fn key_id(client: &Client) -> String {

@@ -18,6 +18,7 @@ pub use listener::Listener;
 
 use super::catalog::{Catalog, Failure};
 use super::keys::KeyStore;
+use super::source::is_pipe;
 use crate::Result;
 use budget::MessageBudget;
 use credentials::Credentials;
@@ -75,8 +76,7 @@ impl App {
     pub fn reload(&self, is_due: impl Fn(&Path) -> bool) -> Result<()> {
         let options = &self.catalog.loader.options;
         let mut failures = Vec::new();
-        // A pipe gives its tokens only once, and opening it again would wait for a writer.
-        let is_due_file = |path: &Path| is_due(path) && (path.is_file() || !path.exists());
+        let is_due_file = |path: &Path| is_due(path) && !is_pipe(path);
         if options.token_file.as_deref().is_some_and(is_due_file)
             && let Err(cause) = self.credentials.read_token(options)
         {
@@ -87,6 +87,7 @@ impl App {
             failures.push(Failure::keeping("tokens", cause));
         }
         if options.tls_files().any(|path| is_due(path))
+            && !options.tls_files().any(|path| is_pipe(path))
             && let Err(cause) = self.credentials.read_certificate(options)
         {
             failures.push(Failure::keeping("certificate", cause));
