@@ -1,5 +1,7 @@
 //! The `gpir` command.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod allocator;
 mod bench;
 mod build;
 #[cfg(feature = "cuda")]

@@ -181,6 +181,8 @@ fn allow_connections(wanted: usize) -> usize {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    crate::allocator::start_trimming()?;
     // A log line that cannot be written is dropped: reporting that on standard error would panic.
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
