@@ -10,6 +10,7 @@ import json
 import os
 import random
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -50,6 +51,9 @@ RELOADS = 12
 KNOWN_KEYS = 10_000
 # Memory is flat if it grows by less than this factor from the third reload to the last.
 FLAT_GROWTH = 1.1
+# Memory before a reload is the median of readings at these times, in intervals between reloads. One
+# reading would depend on how long ago the server returned its free memory, which it does every 2 s.
+MEMORY_READINGS = [-step / 50 for step in reversed(range(20))]
 SOAK_COUNTS = ["verified", "wrong", "false_not_found", "failed", "refused", "busy", "stale"]
 
 
@@ -226,8 +230,11 @@ class Bench:
             self.generator(server.url, live, seconds, "--rate", str(self.args.rate)) as generator,
         ):
             for number in range(RELOADS):
-                generator.sleep_until((number + 0.5) * seconds / RELOADS)
-                memory.append(server.resident_mib())
+                readings = []
+                for offset in MEMORY_READINGS:
+                    generator.sleep_until((number + 0.5 + offset) * seconds / RELOADS)
+                    readings.append(server.resident_mib())
+                memory.append(statistics.median(readings))
                 self.put_live(versions[(number + 1) % 2])
                 server.reload()
             # The last reload is due half an interval before the end.
@@ -235,7 +242,7 @@ class Bench:
             report = generator.finish()
         figures = (
             f"{describe(report)}; {RELOADS} reloads{'' if kept_pace else ', behind time'}; "
-            f"{memory[2]:,.0f} MiB before the third and {memory[-1]:,.0f} before the last"
+            f"MiB before each: {' '.join(f'{mib:.0f}' for mib in memory)}"
         )
         is_flat = memory[-1] < FLAT_GROWTH * memory[2]
         return Result(figures, kept_pace and is_flat, answers_all(report) and report["stale"] > 0)
