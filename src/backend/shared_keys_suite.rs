@@ -5,7 +5,7 @@ use super::grid::GridDevice;
 use super::grid::tests::repeated;
 use crate::engine::backend::{Device, IN_FLIGHT};
 use crate::engine::driver::Driver;
-use crate::engine::grid::Grid;
+use crate::engine::grid::{Expansion, Grid};
 use crate::engine::plan::{CIPHERTEXT_BYTES, Plan, RowSelKernel};
 use crate::engine::profile::Profile;
 use crate::engine::shared_keys;
@@ -155,8 +155,14 @@ fn tables_on_every_grid_share_keys() {
 fn a_server_counts_the_keys_once_on_each_device() {
     let TwoTables { database, .. } = TwoTables::new(Preset::Compact, [1, 1]);
     let slot_bytes = Preset::Compact.key_ciphertexts() as u64 * CIPHERTEXT_BYTES;
-    // One device, a grid, and whole copies.
-    for (devices, shards) in [(1, (1, 1)), (2, (1, 2)), (2, (1, 1))] {
+    // One device, two grids, and whole copies. Each grid's expansion is named: otherwise a timing
+    // of the link chooses it, and two plans could differ in more than their key slots.
+    for (devices, shards, expansion) in [
+        (1, (1, 1), None),
+        (2, (1, 2), Some(Expansion::Split)),
+        (2, (1, 2), Some(Expansion::Repeated)),
+        (2, (1, 1), None),
+    ] {
         let options = |key_slots| Options {
             backend: Some(BackendKind::Cpu),
             preset: Some(Preset::Compact),
@@ -166,6 +172,7 @@ fn a_server_counts_the_keys_once_on_each_device() {
             sharding: Sharding {
                 devices: vec![0; devices],
                 shards: Some(shards),
+                expansion,
                 ..Sharding::default()
             },
             ..Options::default()
